@@ -1,0 +1,1 @@
+"""Segments, the fit, and what it decided."""

@@ -1,0 +1,90 @@
+"""The fit: round 1 for the window, then round 2 for the pools."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping
+from heapq import heappop, heappush
+
+from tally_engine.assembly.config import AnyLimitConfig, FitConfig
+from tally_engine.assembly.lineup import Queue
+from tally_engine.assembly.plan import Outcome, Plan
+from tally_engine.assembly.prepared import measure, prepare
+from tally_engine.assembly.segment import Segment
+from tally_engine.assembly.squeeze import Squeezer
+from tally_engine.assembly.trace import Loan
+from tally_engine.counting.bpe_counter import cl100k
+from tally_engine.counting.counter import Counter
+from tally_engine.counting.vocab import Vocab
+from tally_engine.errors import ConfigError
+from tally_engine.values import unknown
+
+_EMPTY_POOL = Queue(places=(), freed=(0,), anchored=(), demand=0)
+
+
+def fit(vocab: Vocab | Counter, segments: Iterable[Segment], limit: int) -> Plan:
+    """The short form: whole segments in a window of `limit`, which may be zero or less."""
+    counter = vocab if isinstance(vocab, Counter) else cl100k(vocab)
+    return fit_with(AnyLimitConfig(counter, limit), segments)
+
+
+def fit_with(config: FitConfig, segments: Iterable[Segment]) -> Plan:
+    """Pack `segments` into the budget. Not fitting is no error: see `Plan.overflow`."""
+    prepared = prepare(segments)
+    counts, lineup = measure(prepared, config.counter)
+    for pool in lineup.pools:
+        if pool not in config.pools:
+            index = next(index for index, segment in enumerate(prepared) if segment.pool == pool)
+            raise ConfigError(
+                f"segment {index} ({prepared[index].role}): {unknown('pool', pool, config.pools)}"
+            )
+    squeezer = Squeezer(config, prepared, counts, lineup)
+
+    demand = lineup.window.demand
+    first = squeezer.squeeze(None, lineup.window, 0, demand, _first_allowance(config, demand))
+
+    queues = {pool: lineup.pools.get(pool, _EMPTY_POOL) for pool in config.pools}
+    used = {pool: q.demand - q.freed[bisect_left(q.places, first.frontier)] for pool, q in queues.items()}
+    for index, cut in squeezer.cuts.items():
+        if (home := prepared[index].pool) is not None:
+            used[home] -= counts.tokens[index] - cut.tokens
+
+    bank = _Bank(config.pools, used)
+    second = {}
+    for pool, quota in config.pools.items():
+        borrowed = bank.borrow(pool, used[pool] - quota)
+        second[pool] = squeezer.squeeze(pool, queues[pool], first.frontier, used[pool], quota + borrowed)
+        if used[pool] > quota:
+            # Dropping a whole segment can leave a pool with room to lend to later ones.
+            bank.deposit(pool, quota - second[pool].left)
+    return Plan(config, prepared, Outcome(lineup, first, second, squeezer.cuts, tuple(bank.loans)))
+
+
+def _first_allowance(config: FitConfig, demand: int) -> int:
+    shortfall = demand - config.input_limit
+    if shortfall <= 0 or config.step is None:
+        return config.input_limit
+    return config.input_limit - -shortfall % config.step
+
+
+class _Bank:
+    """The quota that pools have to spare, offered in the order of their declaration."""
+
+    def __init__(self, quotas: Mapping[str, int], used: Mapping[str, int]) -> None:
+        self._order = {pool: position for position, pool in enumerate(quotas)}
+        self._offers: list[tuple[int, str, int]] = []
+        self.loans: list[Loan] = []
+        for pool, quota in quotas.items():
+            self.deposit(pool, quota - used[pool])
+
+    def deposit(self, pool: str, spare: int) -> None:
+        if spare > 0:
+            heappush(self._offers, (self._order[pool], pool, spare))
+
+    def borrow(self, borrower: str, wanted: int) -> int:
+        borrowed = 0
+        while borrowed < wanted and self._offers:
+            _, lender, spare = heappop(self._offers)
+            amount = min(spare, wanted - borrowed)
+            self.loans.append(Loan(lender, borrower, amount))
+            self.deposit(lender, spare - amount)
+            borrowed += amount
+        return borrowed

@@ -1,0 +1,107 @@
+"""The sacrifice order, with running sums so that a fit can skip over victims by bisection."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain
+
+from tally_engine.assembly.segment import Segment
+from tally_engine.errors import ConfigError
+from tally_engine.values import Priority
+
+PRIORITY_RANK = {priority: rank for rank, priority in enumerate(Priority)}
+
+
+@dataclass(frozen=True)
+class Queue:
+    """The victims of the whole window or of one pool, in sacrifice order."""
+
+    #: Each victim's place in the whole lineup.
+    places: Sequence[int]
+    #: `freed[n]` is what dropping the first `n` victims frees.
+    freed: Sequence[int]
+    #: The positions in this queue of groups that have a pinned member.
+    anchored: Sequence[int]
+    #: What its segments cost whole, pinned ones included.
+    demand: int
+
+
+class Lineup:
+    """A victim is a segment or a group. It is named by its leader, the member that would go last."""
+
+    def __init__(self, segments: Sequence[Segment], tokens: Sequence[int]) -> None:
+        #: What each segment costs whole, overhead included.
+        self.costs = [count + segment.overhead for count, segment in zip(tokens, segments, strict=True)]
+        self.leaders = _sacrifice_order(segments)
+        self._groups: dict[int, tuple[int, ...]] = {}
+        #: The leaders of groups that cannot be dropped.
+        self.anchored: set[int] = set()
+        self._join_groups(segments)
+
+        #: The place of each segment's victim, or None for a pinned segment.
+        self.places: list[int | None] = [None] * len(segments)
+        frees = [self.costs[leader] for leader in self.leaders]
+        pool_places: dict[str | None, list[int]] = {}
+        for place, leader in enumerate(self.leaders):
+            self.places[leader] = place
+            pool_places.setdefault(segments[leader].pool, []).append(place)
+            if leader in self._groups:
+                members = self._groups[leader]
+                frees[place] = 0 if leader in self.anchored else sum(self.costs[m] for m in members)
+                for member in members:
+                    self.places[member] = place
+
+        demands: dict[str | None, int] = {}
+        for segment, cost in zip(segments, self.costs, strict=True):
+            demands[segment.pool] = demands.get(segment.pool, 0) + cost
+        self.pinned = sum(cost for cost, place in zip(self.costs, self.places, strict=True) if place is None)
+        self.window = self._queue(range(len(self.leaders)), frees, sum(self.costs))
+        self.pools = {
+            pool: self._queue(pool_places.get(pool, []), frees, demand)
+            for pool, demand in demands.items()
+            if pool is not None
+        }
+
+    def members(self, place: int) -> tuple[int, ...]:
+        """The indexes of the victim at `place`, less any pinned ones."""
+        leader = self.leaders[place]
+        return self._groups.get(leader) or (leader,)
+
+    def all_members(self, places: Iterable[int]) -> Iterable[int]:
+        if not self._groups:
+            return map(self.leaders.__getitem__, places)
+        return chain.from_iterable(map(self.members, places))
+
+    def _queue(self, places: Sequence[int], frees: Sequence[int], demand: int) -> Queue:
+        freed = list(accumulate(map(frees.__getitem__, places), initial=0))
+        anchored = []
+        if self.anchored:
+            anchored = [at for at, place in enumerate(places) if self.leaders[place] in self.anchored]
+        return Queue(places, freed, anchored, demand)
+
+    def _join_groups(self, segments: Sequence[Segment]) -> None:
+        groups: dict[str, list[int]] = {}
+        for index, segment in enumerate(segments):
+            if segment.group is not None:
+                groups.setdefault(segment.group, []).append(index)
+        if not groups:
+            return
+        last = {segments[index].group: index for index in self.leaders}
+        self.leaders = [i for i in self.leaders if segments[i].group is None or last[segments[i].group] == i]
+        for name, members in groups.items():
+            if len({segments[member].pool for member in members}) > 1:
+                raise ConfigError(f"the members of group {name!r} must all be in one pool")
+            if name in last:
+                loose = tuple(m for m in members if segments[m].priority is not Priority.PINNED)
+                self._groups[last[name]] = loose
+                if len(loose) < len(members):
+                    self.anchored.add(last[name])
+
+
+def _sacrifice_order(segments: Sequence[Segment]) -> list[int]:
+    by_priority: dict[Priority, list[int]] = {priority: [] for priority in Priority}
+    for index, segment in enumerate(segments):
+        by_priority[segment.priority].append(index)
+    del by_priority[Priority.PINNED]
+    scores = [segment.score for segment in segments]
+    # The sort is stable, so equal scores stay in the order of their indexes.
+    return [index for indexes in by_priority.values() for index in sorted(indexes, key=scores.__getitem__)]

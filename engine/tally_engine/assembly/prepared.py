@@ -1,0 +1,78 @@
+"""Segments that remember their counts."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, overload
+
+from tally_engine.assembly.lineup import Lineup
+from tally_engine.assembly.segment import Segment
+from tally_engine.counting.cache import Counts, Progress
+from tally_engine.counting.counter import Counter
+from tally_engine.errors import ConfigError
+
+_MOST_COUNTERS = 4
+
+
+class Prepared(Sequence[Segment]):
+    """An immutable sequence of segments that keeps their counts, indexes and sacrifice order."""
+
+    def __init__(self, segments: Iterable[Segment], reuse: "Prepared | None" = None) -> None:
+        self._segments = tuple(segments)
+        for kind in set(map(type, self._segments)):
+            if not issubclass(kind, Segment):
+                raise ConfigError(f"segments must be Segment values, not {kind.__name__}")
+        self._measured: dict[Counter, tuple[Counts, Lineup]] = {}
+        # Only counts are inherited, so that a long run of edits does not keep every version alive.
+        self._inherited: dict[Counter, Counts] = {}
+        if reuse is not None:
+            known = reuse._inherited | {counter: counts for counter, (counts, _) in reuse._measured.items()}
+            self._inherited = dict(list(known.items())[-_MOST_COUNTERS:])
+
+    def counts(self, counter: Counter, progress: Progress | None = None) -> tuple[int, ...]:
+        """Each segment's tokens, without overhead.
+
+        A fit counts by itself. Call this first only to follow a long count: `progress` is told
+        the bytes done and the bytes in all, and may raise to abandon it.
+        """
+        return measure(self, counter, progress)[0].tokens
+
+    @overload
+    def __getitem__(self, index: int) -> Segment: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Segment]: ...
+    def __getitem__(self, index: int | slice) -> Segment | Sequence[Segment]:
+        return self._segments[index]
+
+    def __len__(self) -> int:
+        return len(self._segments)
+
+    def __iter__(self) -> Iterator[Segment]:
+        return iter(self._segments)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Prepared) and self._segments == other._segments
+
+    def __hash__(self) -> int:
+        return hash(self._segments)
+
+    def __repr__(self) -> str:
+        return f"<Prepared: {len(self)} segments>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Prepared, (self._segments,)
+
+
+def prepare(segments: Iterable[Segment], reuse: Prepared | None = None) -> Prepared:
+    """Segments ready for many fits. With `reuse`, only what differs from it is counted."""
+    return segments if isinstance(segments, Prepared) and reuse is None else Prepared(segments, reuse)
+
+
+def measure(prepared: Prepared, counter: Counter, progress: Progress | None = None) -> tuple[Counts, Lineup]:
+    measured = prepared._measured.get(counter)
+    if measured is None:
+        segments = prepared._segments
+        counts = Counts(counter, [s.data for s in segments], prepared._inherited.get(counter), progress)
+        measured = counts, Lineup(segments, counts.tokens)
+        # Replace the maps instead of changing them: other threads may be fitting the same segments.
+        prepared._measured = dict([*prepared._measured.items(), (counter, measured)][-_MOST_COUNTERS:])
+        prepared._inherited = {other: old for other, old in prepared._inherited.items() if other != counter}
+    return measured

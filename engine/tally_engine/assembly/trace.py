@@ -1,0 +1,46 @@
+"""The record of what a fit decided. Explanations are read from it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from tally_engine.values import Action
+
+
+class Cause(StrEnum):
+    """Why a victim was not simply cut by the shortfall."""
+
+    #: It held no more than the shortfall, so all of it had to go.
+    TOO_SMALL = "too-small"
+    #: Its strategy is `none`.
+    NO_STRATEGY = "no-strategy"
+    #: The cut left nothing, or no room beside the marker.
+    NO_ROOM = "no-room"
+    #: Capping the group's members at the smallest cap would not have saved enough.
+    NO_CAP = "no-cap"
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """One victim's turn: a segment, or the unpinned members of a group."""
+
+    round: int
+    #: The pool being squeezed in round 2.
+    pool: str | None
+    #: How far over its allowance the window or pool was.
+    shortfall: int
+    victims: tuple[int, ...]
+    #: `kept` only for a group with a pinned member that had nothing to give.
+    outcome: Action
+    #: The victim's tokens before and after.
+    before: int
+    after: int
+    cause: Cause | None
+
+
+@dataclass(frozen=True, slots=True)
+class Loan:
+    """Quota that one pool gave to another."""
+
+    lender: str
+    borrower: str
+    amount: int

@@ -1,0 +1,1 @@
+"""Counters, vocabularies and the indexes that make a recount cheap."""

@@ -1,0 +1,171 @@
+"""Byte-level BPE over tiktoken, for any bytes."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, chain, pairwise
+from typing import TYPE_CHECKING, Any
+
+from tally_engine.counting.splits import FindSplit, find_text_split, split_offsets
+from tally_engine.counting.vocab import PATTERNS, Vocab
+from tally_engine.errors import ConfigError
+
+if TYPE_CHECKING:
+    import tiktoken
+
+# Long input is encoded in chunks, so that its ids are never all in memory just to be counted.
+_CHUNK = 32 * 1024
+# tiktoken's regex engine panics on a run of about a million spaces. Stay well clear of that.
+_LONGEST_SAFE_TEXT = 128 * 1024
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One pre-tokenized piece of a text, and how many tokens it merges into."""
+
+    data: bytes
+    tokens: int
+
+
+def as_text(data: bytes) -> str | None:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def words(text: str, pattern_name: str) -> Iterator[bytes]:
+    """The pre-tokenized pieces of `text`."""
+    import regex
+
+    return (match.group().encode() for match in regex.finditer(PATTERNS[pattern_name], text))
+
+
+def special_pattern(literals: Iterable[bytes]) -> re.Pattern[bytes] | None:
+    """Splits at special literals, longest first, and captures them."""
+    alternatives = b"|".join(map(re.escape, sorted(literals, key=len, reverse=True)))
+    return re.compile(b"(%s)" % alternatives) if alternatives else None
+
+
+@dataclass(frozen=True)
+class Tokenizer:
+    """Calling it counts. Internally a token is its place in rank order, which tiktoken needs."""
+
+    vocab: Vocab
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tokenizer, (self.vocab,)
+
+    def __call__(self, data: bytes) -> int:
+        if not self.vocab.specials and len(data) <= _CHUNK and (text := as_text(data)) is not None:
+            return len(self._encoding.encode_ordinary(text))
+        return sum(map(len, self._runs(data)))
+
+    def encode(self, data: bytes) -> list[int]:
+        return [self._ids[place] for place in chain.from_iterable(self._runs(data))]
+
+    def decode(self, ids: Iterable[int]) -> bytes:
+        tokens = self.vocab.tokens
+        parts = []
+        for token_id in ids:
+            if not 0 <= token_id < len(tokens):
+                raise ConfigError(f"{token_id} is no token id; this vocabulary has 0 to {len(tokens) - 1}")
+            parts.append(tokens[token_id])
+        return b"".join(parts)
+
+    def pieces(self, data: bytes) -> Iterator[Piece]:
+        for stretch, is_special in self._stretches(data):
+            text = None if is_special else as_text(stretch)
+            if text is None:
+                yield Piece(stretch, self(stretch))
+                continue
+            # Count from the real tokens: then the pieces add up to the total even where
+            # `regex` knows a newer Unicode than tiktoken does.
+            word_ends = set(accumulate(map(len, words(text, self.vocab.name))))
+            start = stop = tokens = 0
+            for token_id in self.encode(stretch):
+                stop += len(self.vocab.tokens[token_id])
+                tokens += 1
+                if stop in word_ends:
+                    yield Piece(stretch[start:stop], tokens)
+                    start, tokens = stop, 0
+
+    def load(self) -> None:
+        """Build the tables now, so that threads do not each build their own."""
+        _ = self._encoding
+
+    def merge(self, piece: bytes) -> list[int]:
+        """Merge bytes as one piece. No public call of tiktoken's skips pre-tokenization."""
+        return self._encoding._encode_single_piece(piece) if piece else []
+
+    def holds_special(self, data: bytes) -> bool:
+        return self._specials is not None and self._specials.search(data) is not None
+
+    def find_text_split(self, data: bytes, start: int, stop: int) -> int | None:
+        """A safe split of valid UTF-8."""
+        while (offset := find_text_split(data, start, stop)) is not None:
+            if not any(
+                data.find(literal, max(0, offset - len(literal) + 1), offset + len(literal) - 1) >= 0
+                for literal in self.literals
+            ):
+                return offset
+            start = offset + 1
+        return None
+
+    def find_merge_split(self, data: bytes, start: int, stop: int) -> int | None:
+        """A safe split of one piece: between two bytes that no token holds side by side."""
+        joined = self._joined_bytes
+        return next((at for at in range(start, stop) if (data[at - 1], data[at]) not in joined), None)
+
+    @cached_property
+    def reach(self) -> int:
+        """More bytes than any token, literal or character has: what lies further off cannot matter."""
+        return max(map(len, self.vocab.tokens)) + 4
+
+    @cached_property
+    def literals(self) -> tuple[bytes, ...]:
+        return tuple(self.vocab.tokens[token_id] for token_id in self.vocab.specials)
+
+    def _runs(self, data: bytes) -> Iterator[list[int]]:
+        for stretch, is_special in self._stretches(data):
+            if is_special:
+                yield [self._encoding.encode_single_token(stretch)]
+            elif as_text(stretch) is None:
+                yield from map(self.merge, self._chunks(stretch, self.find_merge_split))
+            else:
+                for chunk in self._chunks(stretch, find_text_split):
+                    if len(chunk) <= _LONGEST_SAFE_TEXT:
+                        yield self._encoding.encode_ordinary(chunk.decode())
+                    else:
+                        yield from map(self.merge, words(chunk.decode(), self.vocab.name))
+
+    def _stretches(self, data: bytes) -> Iterator[tuple[bytes, bool]]:
+        parts = self._specials.split(data) if self._specials else [data]
+        return ((part, place % 2 == 1) for place, part in enumerate(parts) if part)
+
+    def _chunks(self, data: bytes, find: FindSplit) -> Iterable[bytes]:
+        if len(data) <= _CHUNK:
+            return [data]
+        ends = split_offsets(data, 0, len(data), find, max(_CHUNK, self.reach))
+        return (data[start:stop] for start, stop in pairwise(chain([0], ends)))
+
+    @cached_property
+    def _ids(self) -> list[int]:
+        return sorted(range(len(self.vocab)), key=self.vocab.ranks.__getitem__)
+
+    @cached_property
+    def _encoding(self) -> "tiktoken.Encoding":
+        import tiktoken
+
+        places = {self.vocab.tokens[token_id]: place for place, token_id in enumerate(self._ids)}
+        name = self.vocab.name
+        return tiktoken.Encoding(name, pat_str=PATTERNS[name], mergeable_ranks=places, special_tokens={})
+
+    @cached_property
+    def _specials(self) -> re.Pattern[bytes] | None:
+        return special_pattern(self.literals)
+
+    @cached_property
+    def _joined_bytes(self) -> frozenset[tuple[int, int]]:
+        return frozenset(chain.from_iterable(map(pairwise, self.vocab.tokens)))

@@ -1,0 +1,68 @@
+"""The exact counters: a vocabulary behind the `Counter` interface."""
+
+from collections.abc import Iterable, Sequence
+from functools import cache
+
+from tally_engine.counting.batches import count_in_batches
+from tally_engine.counting.bpe import Piece, Tokenizer, as_text
+from tally_engine.counting.checkpoints import CheckpointIndex
+from tally_engine.counting.counter import Counter
+from tally_engine.counting.index import Advance, Index, ignore_progress
+from tally_engine.counting.vocab import CL100K, O200K, Vocab, bundled_vocab
+from tally_engine.values import to_bytes
+
+_SMALLEST_INDEXED = 2048
+
+
+class BpeCounter(Counter):
+    """An exact counter that can also encode and decode. `cl100k()` and `o200k()` make them."""
+
+    count_bytes: Tokenizer
+
+    @property
+    def vocab(self) -> Vocab:
+        return self.count_bytes.vocab
+
+    def encode(self, text: str | bytes) -> list[int]:
+        """The token ids of `text`. `decode` gives its bytes back, whatever they are."""
+        return self.count_bytes.encode(to_bytes(text))
+
+    def decode(self, ids: Iterable[int]) -> bytes:
+        return self.count_bytes.decode(ids)
+
+    def pieces(self, text: str | bytes) -> list[Piece]:
+        """The pre-tokenized pieces of `text`, each with its count."""
+        return list(self.count_bytes.pieces(to_bytes(text)))
+
+    def count_each(self, texts: Sequence[bytes], advance: Advance = ignore_progress) -> list[int]:
+        self.count_bytes.load()
+        return count_in_batches(self.count_bytes, texts, len, advance)
+
+    def index(
+        self,
+        data: bytes,
+        total: int | None = None,
+        like: Index | None = None,
+        advance: Advance = ignore_progress,
+    ) -> Index:
+        tokenizer = self.count_bytes
+        # A literal that is not itself UTF-8 can make valid text invalid, which checkpoints cannot see.
+        if len(data) < _SMALLEST_INDEXED or any(as_text(literal) is None for literal in tokenizer.literals):
+            return super().index(data, total, like, advance)
+        tokenizer.load()
+        return CheckpointIndex(tokenizer, data, like, advance)
+
+
+def cl100k(vocab: Vocab | None = None) -> BpeCounter:
+    """The counter for the bundled cl100k_base vocabulary, or for `vocab`."""
+    return _bundled(CL100K) if vocab is None else BpeCounter(vocab.name, True, Tokenizer(vocab))
+
+
+def o200k() -> BpeCounter:
+    """The counter for the bundled o200k_base vocabulary."""
+    return _bundled(O200K)
+
+
+@cache
+def _bundled(name: str) -> BpeCounter:
+    return cl100k(bundled_vocab(name))

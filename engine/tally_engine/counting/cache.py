@@ -1,0 +1,90 @@
+"""The count cache: each text is counted once, and an edited one only where it changed."""
+
+from collections.abc import Callable, Sequence
+
+from tally_engine.counting.counter import Counter
+from tally_engine.counting.index import Advance, Index
+
+#: Told the bytes counted so far and the bytes to count. It may raise to abandon the count.
+Progress = Callable[[int, int], None]
+
+# From this size on a text is indexed at once. A smaller one is indexed only if it is cut.
+_LARGE = 32 * 1024
+_END = 512
+
+
+class Counts:
+    """The counts and indexes of `texts` under one counter, taken from `earlier` where they can be."""
+
+    def __init__(
+        self, counter: Counter, texts: Sequence[bytes], earlier: "Counts | None", progress: Progress | None
+    ) -> None:
+        self._counter = counter
+        self._texts = texts
+        known = earlier._small if earlier else {}
+        self._small: dict[bytes, int] = {text: known.get(text, -1) for text in texts if len(text) < _LARGE}
+        new = [text for text, tokens in self._small.items() if tokens < 0]
+        large = {position: text for position, text in enumerate(texts) if len(text) >= _LARGE}
+        advance = _advancing(progress, sum(map(len, new)) + sum(map(len, large.values())))
+
+        self._small.update(zip(new, counter.count_each(new, advance), strict=True))
+        self._large = _Versions()
+        self._indexes: dict[int, Index] = {}
+        before = earlier._large if earlier else _Versions()
+        for position, text in large.items():
+            if index := before.equal_to(text) or self._large.equal_to(text):
+                advance(len(text))
+            else:
+                index = counter.index(text, like=before.similar_to(text), advance=advance)
+            self._indexes[position] = index
+            self._large.add(index)
+        self.tokens = tuple(
+            self._small[text] if len(text) < _LARGE else self._indexes[position].total
+            for position, text in enumerate(texts)
+        )
+
+    def index(self, position: int) -> Index:
+        if position not in self._indexes:
+            self._indexes[position] = self._counter.index(self._texts[position], self.tokens[position])
+        return self._indexes[position]
+
+
+class _Versions:
+    """Large texts, found by their ends: hashing one whole would cost more than recounting an edit."""
+
+    def __init__(self) -> None:
+        self._by_shape: dict[tuple[int, bytes, bytes], list[Index]] = {}
+        self._by_ends: dict[tuple[bytes, bytes], Index] = {}
+
+    def add(self, index: Index) -> None:
+        alike = self._by_shape.setdefault(_shape(index.data), [])
+        if index not in alike:
+            alike.append(index)
+        self._by_ends.update(dict.fromkeys(_ends(index.data), index))
+
+    def equal_to(self, text: bytes) -> Index | None:
+        return next((index for index in self._by_shape.get(_shape(text), []) if index.data == text), None)
+
+    def similar_to(self, text: bytes) -> Index | None:
+        return next((self._by_ends[ends] for ends in _ends(text) if ends in self._by_ends), None)
+
+
+def _shape(text: bytes) -> tuple[int, bytes, bytes]:
+    return len(text), text[:_END], text[-_END:]
+
+
+def _ends(text: bytes) -> list[tuple[bytes, bytes]]:
+    head, tail = text[:_END], text[-_END:]
+    return [(head, tail), (head, b""), (b"", tail)]
+
+
+def _advancing(progress: Progress | None, total: int) -> Advance:
+    done = 0
+
+    def advance(more: int) -> None:
+        nonlocal done
+        done += more
+        if progress:
+            progress(done, total)
+
+    return advance

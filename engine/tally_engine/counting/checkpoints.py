@@ -1,0 +1,156 @@
+"""The checkpoint index: running counts at safe split points, so a probe recounts about a kilobyte."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable
+from functools import cached_property
+from itertools import accumulate, pairwise
+
+from tally_engine.counting.batches import count_in_batches
+from tally_engine.counting.bpe import Tokenizer, as_text
+from tally_engine.counting.index import Advance, Index, ignore_progress
+from tally_engine.counting.splits import FindSplit, split_offsets
+
+_SPACING = 1024
+#: The count of a chunk that is not valid UTF-8. No real chunk is free.
+_INVALID = 0
+
+
+class _Checkpoints:
+    """`data` in chunks whose counts add up. Chunks that `earlier` shares at either end are reused."""
+
+    def __init__(
+        self,
+        data: bytes,
+        find: FindSplit,
+        count: Callable[[bytes], int],
+        reach: int,
+        earlier: "_Checkpoints | None",
+        advance: Advance,
+    ) -> None:
+        head, head_counts, tail, tail_counts = [0], [], [len(data)], []
+        if earlier is not None:
+            shared_head = _shared_head(earlier.data, data)
+            shared_tail = _shared_tail(earlier.data, data, min(len(data), len(earlier.data)) - shared_head)
+            last = earlier.at_or_before(shared_head - reach)
+            first = earlier.at_or_after(len(earlier.data) - shared_tail + reach)
+            growth = len(data) - len(earlier.data)
+            head, head_counts = earlier.offsets[: last + 1], earlier.counts[:last]
+            tail, tail_counts = [at + growth for at in earlier.offsets[first:]], earlier.counts[first:]
+        fresh = list(split_offsets(data, head[-1], tail[0], find, max(_SPACING, reach)))
+        advance(len(data) - (tail[0] - head[-1]))
+        fresh_counts = count_in_batches(
+            lambda span: count(data[span[0] : span[1]]),
+            list(pairwise([head[-1], *fresh])),
+            lambda span: span[1] - span[0],
+            advance,
+        )
+        self.data: bytes = data
+        self.offsets: list[int] = head + fresh + tail[1:]
+        self.counts: list[int] = head_counts + fresh_counts + tail_counts
+        self.sums = list(accumulate(self.counts, initial=0))
+
+    def at_or_before(self, offset: int) -> int:
+        return max(0, bisect_right(self.offsets, offset) - 1)
+
+    def at_or_after(self, offset: int) -> int:
+        return min(len(self.offsets) - 1, bisect_left(self.offsets, offset))
+
+
+class CheckpointIndex(Index):
+    """Valid UTF-8 is pre-tokenized and anything else is one piece, so each has its own checkpoints.
+
+    A probe of a text with one bad byte needs either, by whether it includes that byte.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, data: bytes, like: Index | None, advance: Advance) -> None:
+        earlier = like if isinstance(like, CheckpointIndex) else None
+        self._tokenizer = tokenizer
+        self._text: _Checkpoints = _Checkpoints(
+            data,
+            tokenizer.find_text_split,
+            self._count_text,
+            tokenizer.reach,
+            earlier._text if earlier else None,
+            advance,
+        )
+        self._merged: _Checkpoints | None = None
+        super().__init__(tokenizer, data, self._text.sums[-1])
+
+        # The chunks before `_valid_until` are all valid, as are those from `_valid_from` on.
+        counts = self._text.counts
+        self._valid_until, self._valid_from = len(counts), 0
+        if _INVALID in counts:
+            self._valid_until = counts.index(_INVALID)
+            self._valid_from = len(counts) - counts[::-1].index(_INVALID)
+            if self._holds_special:
+                self.total = tokenizer(data)
+            else:
+                # These bytes were reported as counted already, but the caller may still want to stop.
+                merged = self._one_piece(earlier._merged if earlier else None, lambda _: advance(0))
+                self.total = merged.sums[-1]
+
+    def prefix(self, stop: int, then: bytes = b"") -> int:
+        # A checkpoint holds only while the bytes around it stay, hence the distance from the edge.
+        safe = stop - self._tokenizer.reach
+        point = self._text.at_or_before(safe)
+        rest = self.data[self._text.offsets[point] : stop] + then
+        if point <= self._valid_until and as_text(rest) is not None:
+            return self._text.sums[point] + self.count(rest)
+        if self._holds_special or self._tokenizer.holds_special(rest):
+            return super().prefix(stop, then)
+        merged = self._one_piece()
+        point = merged.at_or_before(safe)
+        return merged.sums[point] + self._count_piece(self.data[merged.offsets[point] : stop] + then)
+
+    def suffix(self, start: int) -> int:
+        safe = start + self._tokenizer.reach
+        point = self._text.at_or_after(safe)
+        rest = self.data[start : self._text.offsets[point]]
+        if point >= self._valid_from and as_text(rest) is not None:
+            return self.count(rest) + self._text.sums[-1] - self._text.sums[point]
+        if self._holds_special:
+            return super().suffix(start)
+        merged = self._one_piece()
+        point = merged.at_or_after(safe)
+        return (
+            self._count_piece(self.data[start : merged.offsets[point]]) + merged.sums[-1] - merged.sums[point]
+        )
+
+    def _one_piece(
+        self, earlier: _Checkpoints | None = None, advance: Advance = ignore_progress
+    ) -> _Checkpoints:
+        if self._merged is None:
+            find, reach = self._tokenizer.find_merge_split, self._tokenizer.reach
+            self._merged = _Checkpoints(self.data, find, self._count_piece, reach, earlier, advance)
+        return self._merged
+
+    @cached_property
+    def _holds_special(self) -> bool:
+        return self._tokenizer.holds_special(self.data)
+
+    def _count_text(self, chunk: bytes) -> int:
+        return self._tokenizer(chunk) if chunk.isascii() or as_text(chunk) is not None else _INVALID
+
+    def _count_piece(self, chunk: bytes) -> int:
+        return len(self._tokenizer.merge(chunk))
+
+
+def _shared_head(old: bytes, new: bytes) -> int:
+    view = memoryview(old)
+    return _gallop(min(len(old), len(new)), lambda at, to: new.startswith(view[at:to], at))
+
+
+def _shared_tail(old: bytes, new: bytes, most: int) -> int:
+    view, end = memoryview(old), len(old)
+    return _gallop(most, lambda at, to: new.endswith(view[end - to : end - at], 0, len(new) - at))
+
+
+def _gallop(most: int, same: Callable[[int, int], bool]) -> int:
+    """How far `same(from, to)` holds from 0, asking about ever shorter blocks."""
+    length, block = 0, 1 << 20
+    while block:
+        if length + block <= most and same(length, length + block):
+            length += block
+        else:
+            block //= 2
+    return length

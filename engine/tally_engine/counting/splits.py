@@ -1,0 +1,46 @@
+"""Where text may be split so that its parts' counts add up to the count of the whole."""
+
+import re
+from collections.abc import Callable, Iterator
+
+#: Given data and a range of offsets, the first safe offset in that range, if there is one.
+FindSplit = Callable[[bytes, int, int], int | None]
+
+# The classes below hold only characters whose category is the same in every Unicode version,
+# so Python's tables and tiktoken's cannot disagree. A missed split point costs only time.
+_WIDE_SPACE = (rb"\xc2[\x85\xa0]", rb"\xe1\x9a\x80", rb"\xe2[\x80\x81][\x80-\xbf]", rb"\xe3\x80\x80")
+_AFTER_NON_SPACE = rb"(?<=[!-~\x80-\xbf])" + b"".join(b"(?<!%s)" % space for space in _WIDE_SPACE)
+_NON_SPACE_BUT_SLASH = rb"(?!%s)[!-.0-~\xc2-\xf4]" % b"|".join(_WIDE_SPACE)
+_AFTER_HAN_OR_HIRAGANA = (
+    rb"(?<=[\xe5-\xe8][\x80-\xbf]{2}|\xe4[\xb8-\xbf].|\xe9[\x80-\xbd].|\xe3\x81[\x81-\xbf])"
+)
+_NON_LETTER_BUT_APOSTROPHE = (
+    rb"[\t\n\r -&(-@\[-`{-~]|\xe3\x80[\x81\x82\x88-\x91]|\xef\xbc[\x81\x88\x89\x8c\x9a\x9b\x9f]"
+)
+
+# No piece of the cl100k or the o200k pattern spans any of these places.
+_TEXT_SPLIT = re.compile(
+    b"|".join(
+        [
+            rb"(?= )" + _AFTER_NON_SPACE,
+            rb"(?<=[\r\n])(?=%s)" % _NON_SPACE_BUT_SLASH,
+            rb"(?=%s)(?:(?<=[A-Za-z])|%s)" % (_NON_LETTER_BUT_APOSTROPHE, _AFTER_HAN_OR_HIRAGANA),
+            rb"(?<=[0-9])(?=[\x00-/:-\x7f])",
+        ]
+    )
+)
+_LONGEST_CHARACTER = 4
+
+
+def find_text_split(data: bytes, start: int, stop: int) -> int | None:
+    """A safe split of valid UTF-8 that holds no special literal."""
+    match = _TEXT_SPLIT.search(data, start, stop + _LONGEST_CHARACTER)
+    return match.start() if match and match.start() < stop else None
+
+
+def split_offsets(data: bytes, start: int, stop: int, find: FindSplit, spacing: int) -> Iterator[int]:
+    """Where the chunks of `data[start:stop]` end. None is shorter than `spacing`, unless it is alone."""
+    offset: int | None = start
+    while offset is not None and offset < stop:
+        offset = find(data, offset + spacing, stop - spacing)
+        yield stop if offset is None else offset

@@ -1,0 +1,70 @@
+"""A byte-level BPE vocabulary, and the two that ship with tally."""
+
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from tally_engine.errors import TallyError
+
+CL100K = "cl100k_base"
+O200K = "o200k_base"
+
+#: tiktoken's own pins of the unpacked rank tables.
+BUNDLED_SHA256 = {
+    CL100K: "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7",
+    O200K: "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d",
+}
+
+PATTERNS = {
+    CL100K: (
+        r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}++|\p{N}{1,3}+| ?[^\s\p{L}\p{N}]++[\r\n]*+"
+        r"|\s++$|\s*[\r\n]|\s+(?!\S)|\s"
+    ),
+    O200K: (
+        r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+        r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+        r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Vocab:
+    """Tokens and their merge ranks, both by id, and the ids that are special literals.
+
+    `name` chooses the pre-tokenization pattern and is the counter's name in reports.
+    """
+
+    tokens: tuple[bytes, ...] = field(repr=False)
+    ranks: tuple[int, ...] = field(repr=False)
+    specials: tuple[int, ...] = ()
+    name: str = CL100K
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __hash__(self) -> int:
+        # Counters key the count cache, so a fit must not pay for hashing 100,000 tokens.
+        return hash((self.name, len(self.tokens), self.tokens[-1]))
+
+
+class _BundledVocab(Vocab):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return bundled_vocab, (self.name,)
+
+
+@cache
+def bundled_vocab(name: str) -> Vocab:
+    import gzip
+    from binascii import a2b_base64
+    from hashlib import sha256
+    from importlib.resources import files
+
+    table = gzip.decompress((files(__package__) / "vocabularies" / f"{name}.tiktoken.gz").read_bytes())
+    if sha256(table).hexdigest() != BUNDLED_SHA256[name]:
+        raise TallyError(f"the bundled {name} vocabulary is damaged; install tally again")
+    # The hash vouches that the ranks count up from 0, so only the tokens need reading.
+    tokens = tuple(map(a2b_base64, table.split()[::2]))
+    return _BundledVocab(tokens, tuple(range(len(tokens))), name=name)

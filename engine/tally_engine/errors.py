@@ -1,0 +1,21 @@
+"""Everything that the engine raises on purpose."""
+
+
+class TallyError(Exception):
+    """The root of tally's errors. Its message is one line, written for the user."""
+
+
+class ConfigError(TallyError, ValueError):
+    """A setting, segment or argument that cannot hold."""
+
+
+class FormatError(TallyError, ValueError):
+    """Bytes that are not in the format they should be in. `line` counts from 1."""
+
+    def __init__(self, cause: str, line: int | None = None) -> None:
+        super().__init__(cause, line)
+        self.cause = cause
+        self.line = line
+
+    def __str__(self) -> str:
+        return self.cause if self.line is None else f"line {self.line}: {self.cause}"

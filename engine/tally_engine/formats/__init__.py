@@ -1,0 +1,1 @@
+"""The frozen formats, written and read: report, digest, seal, vocabulary and training."""

@@ -1,0 +1,71 @@
+"""Why a fresh assembly probably differs from a report."""
+
+from collections.abc import Iterator
+from hashlib import sha256
+
+from tally_engine.assembly.plan import Plan
+from tally_engine.formats.digest import Digest
+from tally_engine.formats.report import Report
+from tally_engine.values import Action
+from tally_engine.verification.diff import paired_rows
+
+
+def likely_causes(report: Report, digest: Digest | None, plan: Plan, consistent: bool) -> list[str]:
+    causes = [*_settings(report, plan), *_segments(report, digest, plan)]
+    if not consistent:
+        return ["the files disagree with each other, so one of them was edited or damaged", *causes]
+    return causes or [
+        "the sizes and the settings that a report records are the same: a score, pool, group, "
+        "strategy or step differs, the 0.8 rules were used, or both files were edited"
+    ]
+
+
+def _settings(report: Report, plan: Plan) -> Iterator[str]:
+    config = plan.config
+    for name, then, now in (
+        ("counter", report.counter, config.counter.name),
+        ("window", report.window, config.window),
+        ("reserve", report.reserve, config.reserve),
+    ):
+        if then != now:
+            yield f"the report used {name} {then}; you gave {now}"
+
+    quotas = {pool.name: pool.quota for pool in report.pools}
+    for pool in quotas | dict(config.pools):
+        if quotas.get(pool) != config.pools.get(pool):
+            was, is_now = (known.get(pool, "none") for known in (quotas, config.pools))
+            yield f"the report used quota {was} for pool {pool}; you gave {is_now}"
+    if quotas.keys() == config.pools.keys() and list(quotas) != list(config.pools):
+        yield f"the report used the pool order {', '.join(quotas)}; you gave {', '.join(config.pools)}"
+
+
+def _segments(report: Report, digest: Digest | None, plan: Plan) -> Iterator[str]:
+    hashes = {row.index: row.sha256 for row in digest.rows} if digest else {}
+    same_counter = report.counter == plan.config.counter.name
+    strategies = set()
+    moved = False
+    pairs = list(paired_rows(report.rows, plan.rows))
+    for pair in pairs:
+        old, new = pair.old, plan.rows[pair.new.index] if pair.new else None
+        if new is None:
+            yield f"{pair.role} is in the report, but not in your inputs"
+            continue
+        name = new.segment.id or new.role
+        if old is None:
+            yield f"{name} is in your inputs, but not in the report"
+            continue
+        moved |= old.index != new.index
+        if old.priority is not new.priority:
+            yield f"{name} was {old.priority} in the report, and is {new.priority} now"
+        if same_counter and old.original_tokens != new.original_tokens:
+            yield f"{name} changed since this report: {old.original_tokens} → {new.original_tokens} tokens"
+        elif (old.action, old.tokens, old.strategy) == (new.action, new.tokens, new.strategy):
+            stated = hashes.get(old.index)
+            if new.action is not Action.DROPPED and stated not in (None, sha256(new.data).hexdigest()):
+                yield f"{name} changed since this report: other bytes, still {new.original_tokens} tokens"
+        strategy = new.segment.truncate or plan.config.truncate
+        if old.strategy not in (None, strategy):
+            strategies.add(f"the report cut with {old.strategy}; you gave {strategy}")
+    yield from sorted(strategies)
+    if moved and all(pair.old and pair.new for pair in pairs):
+        yield "the segments are in another order than in the report"

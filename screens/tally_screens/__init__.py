@@ -1,0 +1,1 @@
+"""Screens and widgets. They draw a snapshot and post intents, and do no I/O. Not a library."""

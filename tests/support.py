@@ -1,0 +1,56 @@
+"""What several test modules share."""
+
+from hashlib import sha256
+from pathlib import Path
+
+from hypothesis import strategies as st
+
+import tally_engine as tally
+
+ROOT = Path(__file__).parent.parent
+SAMPLES = ROOT / "samples"
+
+#: One token a byte, so that a test can see its counts.
+BYTES = tally.Counter("cl100k_base", True, len)
+
+
+def fingerprint(text):
+    return sha256(text.encode()).hexdigest()[:16]
+
+
+def fit_bytes(segments, window, **settings):
+    return tally.fit_with(tally.FitConfig(BYTES, window, **settings), segments)
+
+
+def fates(plan):
+    return {row.role: (str(row.action), row.tokens) for row in plan.rows}
+
+
+@st.composite
+def problems(draw, extras=True):
+    """Random settings and segments under the byte counter."""
+    pools = draw(st.dictionaries(st.sampled_from(["a", "b", "c"]), st.integers(0, 300), max_size=3))
+    segments = []
+    for index in range(draw(st.integers(1, 9))):
+        pool = draw(st.sampled_from([None, *pools]))
+        options = {"pool": pool, "score": draw(st.sampled_from([0, 0, 0.5, 1, -2]))}
+        if extras:
+            group = draw(st.sampled_from([None, None, "g", "h"]))
+            options |= {
+                "overhead": draw(st.sampled_from([0, 0, 4])),
+                "truncate": draw(st.sampled_from([None, None, *tally.Strategy])),
+                "group": group and f"{group}-{pool}",
+            }
+        priority = draw(st.sampled_from(["pinned", "newest", "middle", "middle", "oldest", "oldest"]))
+        text = draw(st.sampled_from(["ab ", "é", "字x"])) * draw(st.integers(0, 50))
+        segments.append(tally.Segment(f"s{index}", priority, text, **options))
+    window = draw(st.integers(1, 700))
+    config = tally.FitConfig(
+        BYTES,
+        window,
+        reserve=draw(st.integers(0, min(window - 1, 60))),
+        truncate=draw(st.sampled_from(list(tally.Strategy))),
+        pools=pools,
+        step=draw(st.sampled_from([None, None, 16, 100])) if extras else None,
+    )
+    return config, segments
