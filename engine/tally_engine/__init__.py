@@ -3,6 +3,9 @@
 The names in `__all__` are the public interface. Submodules are not.
 """
 
+from tally_engine.advice.explain import Explanation, explain
+from tally_engine.advice.fixes import Change, Fix, find_fixes
+from tally_engine.advice.sweep import sweep
 from tally_engine.assembly.config import FitConfig
 from tally_engine.assembly.fit import fit, fit_with
 from tally_engine.assembly.plan import Plan, Row
@@ -35,12 +38,15 @@ __all__ = [
     "Action",
     "BpeCounter",
     "Cause",
+    "Change",
     "Check",
     "ConfigError",
     "Counter",
     "Decision",
     "Digest",
+    "Explanation",
     "FitConfig",
+    "Fix",
     "FormatError",
     "Loan",
     "Piece",
@@ -61,6 +67,8 @@ __all__ = [
     "cl100k",
     "diff_reports",
     "estimate",
+    "explain",
+    "find_fixes",
     "fit",
     "fit_with",
     "load_vocab",
@@ -77,6 +85,7 @@ __all__ = [
     "render_training",
     "render_vocab",
     "seal_digest",
+    "sweep",
     "train",
     "verify",
 ]

@@ -71,9 +71,7 @@ def plain_fit(config, segments):
         loose = [slot for slot in members if slot.loose]
         sizes = [(slot, count(slot.data)) for slot in loose if strategy(slot) != "none"]
         caps = [cap for cap in range(32, 1000) if sum(max(0, size - cap) for _, size in sizes) >= over]
-        worked = [
-            try_shorten(slot, max(caps, default=32)) for slot, size in sizes if size > max(caps, default=32)
-        ]
+        worked = [try_shorten(slot, max(caps, default=32)) for slot, size in sizes if size > max(caps, default=32)]
         if len(loose) == len(members) and not (caps and all(worked)):
             for slot in members:
                 slot.data = None
@@ -85,9 +83,7 @@ def plain_fit(config, segments):
                 continue
             if slot.segment.group is None:
                 if not (
-                    strategy(slot) != "none"
-                    and used([slot]) > over
-                    and try_shorten(slot, count(slot.data) - over)
+                    strategy(slot) != "none" and used([slot]) > over and try_shorten(slot, count(slot.data) - over)
                 ):
                     slot.data = None
                 continue

@@ -22,12 +22,9 @@ def cases(outside_data):
 
 def assemble(counter, case, compat):
     segments = [
-        tally.Segment(s["role"], s["priority"], b64decode(s["base64"]), s["pool"], s["score"])
-        for s in case["segments"]
+        tally.Segment(s["role"], s["priority"], b64decode(s["base64"]), s["pool"], s["score"]) for s in case["segments"]
     ]
-    config = tally.FitConfig(
-        counter, case["window"], case["reserve"], case["truncate"], case["pools"], compat=compat
-    )
+    config = tally.FitConfig(counter, case["window"], case["reserve"], case["truncate"], case["pools"], compat=compat)
     return tally.fit_with(config, segments)
 
 

@@ -20,9 +20,7 @@ def test_the_fit_equals_the_rules_written_plainly_and_holds_its_invariants(probl
     assert [dataclasses.astuple(loan) for loan in plan.loans] == loans
     assert plan.actions == tuple(row.action for row in plan.rows)
 
-    assert plan.used == sum(
-        len(t) + s.overhead for t, s in zip(texts, segments, strict=True) if t is not None
-    )
+    assert plan.used == sum(len(t) + s.overhead for t, s in zip(texts, segments, strict=True) if t is not None)
     assert plan.overflow == (plan.used > config.input_limit)
     assert all(row.action == "kept" for row in plan.rows if row.priority == "pinned")
     for group in {segment.group for segment in segments} - {None}:
@@ -79,17 +77,14 @@ def test_compress_cuts_its_head_again_when_head_and_marker_cost_more_together():
 def test_a_second_shortening_tells_the_whole_omission_unless_asked_for_the_0_8_rules():
     segments = [newest("n", "x" * 200, pool="p")]
     ours, theirs = (
-        fit_bytes(segments, 120, truncate="compress", pools={"p": 60}, compat=compat)
-        for compat in (None, "0.8")
+        fit_bytes(segments, 120, truncate="compress", pools={"p": 60}, compat=compat) for compat in (None, "0.8")
     )
     assert ours.packed() == [("x" * 25 + "\n…[tally: 175 tokens omitted]…\n").encode()]
     assert theirs.packed() == [("x" * 25 + "\n…[tally: 95 tokens omitted]…\n").encode()]
 
 
 def test_a_pool_that_dropped_its_own_segment_lends_to_a_later_pool():
-    plan = fit_bytes(
-        [middle("a", "x" * 12, pool="a"), middle("b", "x" * 8, pool="b")], 99, pools={"a": 10, "b": 5}
-    )
+    plan = fit_bytes([middle("a", "x" * 12, pool="a"), middle("b", "x" * 8, pool="b")], 99, pools={"a": 10, "b": 5})
     assert fates(plan) == {"a": ("dropped", 0), "b": ("kept", 8)}
     assert plan.loans == (tally.Loan("a", "b", 3),)
 
@@ -165,9 +160,7 @@ def test_what_cannot_hold_is_refused(make, message):
 
 def test_values_are_frozen_and_pickle():
     config = tally.FitConfig(tally.cl100k(), 20, truncate="head", pools={"docs": 10})
-    plan = tally.fit_with(
-        config, tally.prepare([pinned("p", "hello"), middle("m", "word " * 3000, pool="docs")])
-    )
+    plan = tally.fit_with(config, tally.prepare([pinned("p", "hello"), middle("m", "word " * 3000, pool="docs")]))
     for value in (config, plan, plan.segments, plan.rows[1], plan.trace, plan.pools):
         copy = pickle.loads(pickle.dumps(value))
         assert (copy, hash(copy)) == (value, hash(value))

@@ -67,9 +67,7 @@ class FitConfig:
         compat: str | None = None,
     ) -> None:
         if not isinstance(counter, Counter):
-            raise ConfigError(
-                f"the counter must be a Counter, such as cl100k(), not {type(counter).__name__}"
-            )
+            raise ConfigError(f"the counter must be a Counter, such as cl100k(), not {type(counter).__name__}")
         if step is not None:
             check_whole("the step", step, least=1)
         if compat not in (None, COMPAT_0_8):

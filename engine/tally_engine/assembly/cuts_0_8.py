@@ -8,9 +8,7 @@ from tally_engine.counting.index import Index
 from tally_engine.values import Strategy
 
 
-def shorten_0_8(
-    counter: Counter, original: Index, earlier: Cut | None, strategy: Strategy, target: int
-) -> Cut | None:
+def shorten_0_8(counter: Counter, original: Index, earlier: Cut | None, strategy: Strategy, target: int) -> Cut | None:
     """A second shortening starts from the result of the first, marker included."""
     if earlier is None:
         return _shorten(original, strategy, target)

@@ -33,9 +33,7 @@ def fit_with(config: FitConfig, segments: Iterable[Segment]) -> Plan:
     for pool in lineup.pools:
         if pool not in config.pools:
             index = next(index for index, segment in enumerate(prepared) if segment.pool == pool)
-            raise ConfigError(
-                f"segment {index} ({prepared[index].role}): {unknown('pool', pool, config.pools)}"
-            )
+            raise ConfigError(f"segment {index} ({prepared[index].role}): {unknown('pool', pool, config.pools)}")
     squeezer = Squeezer(config, prepared, counts, lineup)
 
     demand = lineup.window.demand

@@ -93,9 +93,7 @@ class Plan:
             lent[loan.lender] += loan.amount
         quotas = self.config.pools
         return tuple(
-            PoolRow(
-                name, quotas[name], turn.queue.demand, turn.left, turn.allowance - quotas[name], lent[name]
-            )
+            PoolRow(name, quotas[name], turn.queue.demand, turn.left, turn.allowance - quotas[name], lent[name])
             for name, turn in self._outcome.second.items()
         )
 
@@ -141,9 +139,7 @@ class Plan:
         if place is None:
             return ()
         squeezes = [outcome.first] if pool is None else [outcome.first, outcome.second[pool]]
-        return tuple(
-            decision for squeeze in squeezes for decision in squeeze.decisions(outcome.lineup, place)
-        )
+        return tuple(decision for squeeze in squeezes for decision in squeeze.decisions(outcome.lineup, place))
 
     def packed(self) -> list[bytes]:
         """The bytes that entered the window, one item a segment, in order."""

@@ -70,7 +70,9 @@ def measure(prepared: Prepared, counter: Counter, progress: Progress | None = No
     measured = prepared._measured.get(counter)
     if measured is None:
         segments = prepared._segments
-        counts = Counts(counter, [s.data for s in segments], prepared._inherited.get(counter), progress)
+        texts, counts = [segment.data for segment in segments], prepared._inherited.get(counter)
+        if counts is None or counts.texts != texts:
+            counts = Counts(counter, texts, counts, progress)
         measured = counts, Lineup(segments, counts.tokens)
         # Replace the maps instead of changing them: other threads may be fitting the same segments.
         prepared._measured = dict([*prepared._measured.items(), (counter, measured)][-_MOST_COUNTERS:])

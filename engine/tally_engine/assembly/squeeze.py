@@ -69,9 +69,7 @@ class Squeeze:
 class Squeezer:
     """Holds the cuts made so far in one fit."""
 
-    def __init__(
-        self, config: FitConfig, segments: Sequence[Segment], counts: Counts, lineup: Lineup
-    ) -> None:
+    def __init__(self, config: FitConfig, segments: Sequence[Segment], counts: Counts, lineup: Lineup) -> None:
         self._config = config
         self._segments = segments
         self._counts = counts
@@ -104,9 +102,7 @@ class Squeezer:
                 steps.append(_Run(position, stop, shortfall))
                 shortfall -= queue.freed[stop] - queue.freed[position]
                 position = stop
-            elif take(position).outcome is Action.DROPPED or (
-                shortfall > 0 and self._anchored(queue, position)
-            ):
+            elif take(position).outcome is Action.DROPPED or (shortfall > 0 and self._anchored(queue, position)):
                 position += 1
 
         if position > start:

@@ -20,7 +20,7 @@ class Counts:
         self, counter: Counter, texts: Sequence[bytes], earlier: "Counts | None", progress: Progress | None
     ) -> None:
         self._counter = counter
-        self._texts = texts
+        self.texts = texts
         known = earlier._small if earlier else {}
         self._small: dict[bytes, int] = {text: known.get(text, -1) for text in texts if len(text) < _LARGE}
         new = [text for text, tokens in self._small.items() if tokens < 0]
@@ -45,7 +45,7 @@ class Counts:
 
     def index(self, position: int) -> Index:
         if position not in self._indexes:
-            self._indexes[position] = self._counter.index(self._texts[position], self.tokens[position])
+            self._indexes[position] = self._counter.index(self.texts[position], self.tokens[position])
         return self._indexes[position]
 
 

@@ -112,13 +112,9 @@ class CheckpointIndex(Index):
             return super().suffix(start)
         merged = self._one_piece()
         point = merged.at_or_after(safe)
-        return (
-            self._count_piece(self.data[start : merged.offsets[point]]) + merged.sums[-1] - merged.sums[point]
-        )
+        return self._count_piece(self.data[start : merged.offsets[point]]) + merged.sums[-1] - merged.sums[point]
 
-    def _one_piece(
-        self, earlier: _Checkpoints | None = None, advance: Advance = ignore_progress
-    ) -> _Checkpoints:
+    def _one_piece(self, earlier: _Checkpoints | None = None, advance: Advance = ignore_progress) -> _Checkpoints:
         if self._merged is None:
             find, reach = self._tokenizer.find_merge_split, self._tokenizer.reach
             self._merged = _Checkpoints(self.data, find, self._count_piece, reach, earlier, advance)

@@ -11,9 +11,7 @@ FindSplit = Callable[[bytes, int, int], int | None]
 _WIDE_SPACE = (rb"\xc2[\x85\xa0]", rb"\xe1\x9a\x80", rb"\xe2[\x80\x81][\x80-\xbf]", rb"\xe3\x80\x80")
 _AFTER_NON_SPACE = rb"(?<=[!-~\x80-\xbf])" + b"".join(b"(?<!%s)" % space for space in _WIDE_SPACE)
 _NON_SPACE_BUT_SLASH = rb"(?!%s)[!-.0-~\xc2-\xf4]" % b"|".join(_WIDE_SPACE)
-_AFTER_HAN_OR_HIRAGANA = (
-    rb"(?<=[\xe5-\xe8][\x80-\xbf]{2}|\xe4[\xb8-\xbf].|\xe9[\x80-\xbd].|\xe3\x81[\x81-\xbf])"
-)
+_AFTER_HAN_OR_HIRAGANA = rb"(?<=[\xe5-\xe8][\x80-\xbf]{2}|\xe4[\xb8-\xbf].|\xe9[\x80-\xbd].|\xe3\x81[\x81-\xbf])"
 _NON_LETTER_BUT_APOSTROPHE = (
     rb"[\t\n\r -&(-@\[-`{-~]|\xe3\x80[\x81\x82\x88-\x91]|\xef\xbc[\x81\x88\x89\x8c\x9a\x9b\x9f]"
 )

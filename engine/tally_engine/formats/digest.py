@@ -53,9 +53,7 @@ def parse_digest(content: str | bytes) -> Digest:
     rows: dict[int, DigestRow] = {}
     previous = OVERFLOW_INDEX
     while cursor.in_section():
-        number, action, content_hash = cursor.take(
-            _ROW, "'<index> <kept|truncated> <sha256>' or '<index> dropped -'"
-        )
+        number, action, content_hash = cursor.take(_ROW, "'<index> <kept|truncated> <sha256>' or '<index> dropped -'")
         index = int(number or OVERFLOW_INDEX)
         if index in rows:
             raise cursor.error(f"index {index} is repeated from line {rows[index].line}")

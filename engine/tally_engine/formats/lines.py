@@ -21,9 +21,7 @@ _KINDS = {"plan": "report", "digest": "digest", "seal": "seal"}
 def normalize(content: str | bytes) -> str:
     """The text that is hashed and parsed: no BOM, LF line ends, and exactly one LF at the end."""
     data = to_bytes(content)
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or (
-        b"\0" in data[:2] and b"\0" in data[2:4]
-    ):
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or (b"\0" in data[:2] and b"\0" in data[2:4]):
         raise FormatError("this file is UTF-16; save it as UTF-8", 1)
     try:
         text = data.decode("utf-8-sig")

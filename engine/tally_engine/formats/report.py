@@ -174,9 +174,7 @@ def _read_pools(cursor: Cursor) -> tuple[PoolRow, ...]:
     cursor.take_exactly("[pools]")
     pools: dict[str, PoolRow] = {}
     while cursor.in_section("[kept]"):
-        name, *figures = cursor.take(
-            _POOL_ROW, "'<pool> <quota> <demand> <used> <borrowed> <lent>' or '[kept]'"
-        )
+        name, *figures = cursor.take(_POOL_ROW, "'<pool> <quota> <demand> <used> <borrowed> <lent>' or '[kept]'")
         if name in pools:
             raise cursor.error(f"pool {name} is repeated")
         pools[name] = PoolRow(name, *map(int, figures))

@@ -74,9 +74,7 @@ def check_hashes(digest: Digest, digest_text: str, report_text: str | None) -> I
             sha256_of(report_text),
         )
     rows = digest_text.split("\n", HEADER_LINES)[HEADER_LINES]
-    yield _equal(
-        "plan sha256", "digest", PLAN_HASH_LINE, digest.plan_sha256, "its rows give", sha256_of(rows)
-    )
+    yield _equal("plan sha256", "digest", PLAN_HASH_LINE, digest.plan_sha256, "its rows give", sha256_of(rows))
 
 
 def check_figures(report: Report, last_line: int) -> Iterator[Check]:
@@ -85,9 +83,7 @@ def check_figures(report: Report, last_line: int) -> Iterator[Check]:
 
     yield header("input_limit", "window - reserve is", report.window - report.reserve)
     yield header("used", "its rows add up to", sum(row.tokens for row in report.rows))
-    yield header(
-        "pinned", "its rows add up to", sum(r.tokens for r in report.rows if r.priority is Priority.PINNED)
-    )
+    yield header("pinned", "its rows add up to", sum(r.tokens for r in report.rows if r.priority is Priority.PINNED))
 
     over = report.used - report.input_limit
     flag, line = str(report.overflow).lower(), LINE_OF["overflow"]
@@ -115,9 +111,7 @@ def check_rows(report: Report, last_line: int, digest: Digest) -> Iterator[Check
     in_digest = {row.index: (row.action, row.line) for row in digest.rows}
     agreed = True
     for index in sorted(in_report.keys() | in_digest.keys()):
-        (ours, our_line), (theirs, their_line) = (
-            rows.get(index, (None, 0)) for rows in (in_report, in_digest)
-        )
+        (ours, our_line), (theirs, their_line) = (rows.get(index, (None, 0)) for rows in (in_report, in_digest))
         if ours is not theirs:
             agreed = False
             file, line = ("report", our_line) if ours else ("digest", their_line)
@@ -131,12 +125,8 @@ def check_rows(report: Report, last_line: int, digest: Digest) -> Iterator[Check
 
 def check_seal(seal: Seal, digest_text: str | None, key: str | bytes | None) -> Iterator[Check]:
     if digest_text is not None:
-        yield _equal(
-            "digest sha256", "seal", DIGEST_HASH_LINE, seal.digest_sha256, "file is", sha256_of(digest_text)
-        )
+        yield _equal("digest sha256", "seal", DIGEST_HASH_LINE, seal.digest_sha256, "file is", sha256_of(digest_text))
     if key is not None:
         passed = seal.made_with(key)
-        verdict = (
-            "matches this key" if passed else "does not match: the key is another, or the seal was changed"
-        )
+        verdict = "matches this key" if passed else "does not match: the key is another, or the seal was changed"
         yield Check(Level.SEALED, "seal MAC", passed, "seal", MAC_LINE, Value("", verdict))

@@ -56,8 +56,7 @@ def diff_reports(old: Report, new: Report) -> ReportDiff:
     settings = [FieldChange(name, getattr(old, name), getattr(new, name)) for name in _FIELDS]
     old_pools, new_pools = ({pool.name: pool for pool in report.pools} for report in (old, new))
     orders = [
-        " ".join(name for name in pools if name in old_pools and name in new_pools)
-        for pools in (old_pools, new_pools)
+        " ".join(name for name in pools if name in old_pools and name in new_pools) for pools in (old_pools, new_pools)
     ]
     settings.append(FieldChange("pool_order", *orders))
     pools = [PoolChange(name, old_pools.get(name), new_pools.get(name)) for name in new_pools | old_pools]
@@ -86,9 +85,7 @@ def paired_rows(old: Sequence[ReportRow], new: Sequence[ReportRow]) -> Iterator[
     for position, row in enumerate(new):
         yield SegmentChange(row.role, old[partners[position]] if position in partners else None, row)
     taken = set(partners.values())
-    yield from (
-        SegmentChange(row.role, row, None) for position, row in enumerate(old) if position not in taken
-    )
+    yield from (SegmentChange(row.role, row, None) for position, row in enumerate(old) if position not in taken)
 
 
 def _differs(old: ReportRow | None, new: ReportRow | None) -> bool:

@@ -114,9 +114,7 @@ def verify(
                 return text, parse(text)
         except FormatError as error:
             level = Level.SEALED if file == "seal" else Level.CONSISTENT
-            checks.append(
-                Check(level, f"malformed {file}", False, file, error.line or 1, Value("", error.cause))
-            )
+            checks.append(Check(level, f"malformed {file}", False, file, error.line or 1, Value("", error.cause)))
         return text, None
 
     report_text, parsed_report = read("report", report, parse_report)

@@ -1,0 +1,1 @@
+"""Why a segment met its fate, and what would change it."""

@@ -1,0 +1,237 @@
+"""A segment's fate in English, read from the fit's trace."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from tally_engine.advice.search import at_limit, limit_that_spares, nearest, turning_points
+from tally_engine.advice.wording import listed, named, ordinal, plural, score_text
+from tally_engine.assembly.plan import Plan, Row
+from tally_engine.assembly.squeeze import SMALLEST_CAP, Squeeze
+from tally_engine.assembly.trace import Cause, Decision
+from tally_engine.values import Action, Priority, Strategy
+
+_MOST_POOLS_NAMED = 4
+_WHAT_IS_KEPT = {
+    Strategy.TAIL: "its start",
+    Strategy.HEAD: "its end",
+    Strategy.COMPRESS: "its start and a marker",
+}
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Why one segment was kept, cut or dropped. `str()` gives all of it."""
+
+    index: int
+    action: Action
+    headline: str
+    details: tuple[str, ...]
+    #: What follows from the rules but may look like a mistake.
+    surprises: tuple[str, ...]
+    _plan: Plan = field(repr=False, compare=False)
+
+    @cached_property
+    def headroom(self) -> int | None:
+        """How far the window can shrink with this segment still whole. It takes a few fits.
+
+        None for a segment that is not whole, or that no window touches.
+        """
+        plan, limit = self._plan, self._plan.config.input_limit
+        if self.action is not Action.KEPT or plan.segments[self.index].priority is Priority.PINNED:
+            return None
+        reached = limit_that_spares(plan, self.index) - 1
+        candidates = [reached, 1, *(turning_points(plan, reached, limit) if self._rests_on_loans else [])]
+        touched = nearest(
+            lambda smaller: at_limit(plan, smaller).rows[self.index].action is not Action.KEPT,
+            limit,
+            [candidate for candidate in candidates if 1 <= candidate < limit],
+        )
+        return None if touched is None else limit - touched - 1
+
+    @property
+    def outlook(self) -> str | None:
+        """`headroom` in English."""
+        if self.headroom is None:
+            return None
+        smallest = self._plan.config.window - self.headroom
+        if self.headroom == 0:
+            return f"It is next: one token less than this window of {smallest:,} touches it."
+        doubt = " Its pool is over quota, so a window in between may differ." if self._rests_on_loans else ""
+        return f"The window can shrink by {self.headroom:,}, to {smallest:,}, before it is touched.{doubt}"
+
+    @property
+    def _rests_on_loans(self) -> bool:
+        plan, pool = self._plan, self._plan.segments[self.index].pool
+        return pool is not None and plan._outcome.second[pool].held > plan.config.pools[pool]
+
+    def __str__(self) -> str:
+        surprises = (f"Note: {surprise}" for surprise in self.surprises)
+        return "\n".join(filter(None, [self.headline, self.outlook, *self.details, *surprises]))
+
+
+def explain(plan: Plan, index: int) -> Explanation:
+    """Why the segment at `index` met its fate, with the real figures."""
+    story = _Story(plan, plan.rows[index])
+    return Explanation(
+        story.row.index,
+        story.row.action,
+        story.headline(),
+        tuple(story.details()),
+        tuple(story.surprises()),
+        plan,
+    )
+
+
+class _Story:
+    def __init__(self, plan: Plan, row: Row) -> None:
+        self.plan = plan
+        self.row = row
+        self._lineup = plan._outcome.lineup
+        self._place = self._lineup.places[row.index]
+        self._decisions = plan.decisions(row.index)
+        self._pool = None if row.pool is None else plan._outcome.second[row.pool]
+        acts = [decision for decision in self._decisions if decision.outcome is not Action.KEPT]
+        #: The decision that settled its fate.
+        self._last = acts[-1] if acts and row.action is not Action.KEPT else None
+
+    def headline(self) -> str:
+        row, last = self.row, self._last
+        if last is None:
+            how = "Pinned, so never touched" if row.priority is Priority.PINNED else "Kept whole"
+            return f"{how}: {plural(row.tokens, 'token')}."
+        fate = "Dropped"
+        if row.action is Action.TRUNCATED:
+            fate = f"Cut from {row.original_tokens:,} to {plural(row.tokens, 'token')}"
+        return f"{fate} in round {last.round}: {self._pressure(self._squeeze_of(last))}."
+
+    def details(self) -> Iterator[str]:
+        if self._place is None:
+            yield from self._pinned()
+            return
+        last = self._last
+        squeeze = self.plan._outcome.first if last is None else self._squeeze_of(last)
+        if last is not None:
+            yield f"At its turn the shortfall was {plural(last.shortfall, 'token')}. {self._outcome(last)}"
+            if (first := self._decisions[0]).round < last.round and first.outcome is Action.TRUNCATED:
+                yield f"Round 1 had already cut it from {first.before:,} to {first.after:,}, to fit the window."
+        yield self._order(squeeze)
+        if (group := self.row.segment.group) is not None:
+            others = [member for member in self._lineup.members(self._place) if member != self.row.index]
+            company = f", with {listed(self.plan, others)}" if others else ""
+            anchored = self._lineup.leaders[self._place] in self._lineup.anchored
+            rule = "has a pinned member, so it is cut but never dropped" if anchored else "stays or goes as one"
+            yield f"It is in group {group}{company}. The group {rule}."
+        if self._pool is not None and squeeze is self._pool:
+            yield self._no_more_to_borrow()
+        elif self._pool is not None:
+            yield f"Its pool played no part: {self._pressure(self._pool)}."
+
+    def surprises(self) -> Iterator[str]:
+        plan, row = self.plan, self.row
+        if self._last is None or self._place is None:
+            return
+        if self._decisions[0].round == 2:
+            yield "It fitted the window. It fell to its pool's quota, which holds even when the window has room."
+        members = self._lineup.members(self._place)
+        missing = sum(plan.rows[member].original_tokens - plan.rows[member].tokens for member in members)
+        if (free := plan.config.input_limit - plan.used) >= missing:
+            yield (
+                f"{plural(free, 'token')} of the input limit went unused, enough for the {missing:,} that "
+                f"{'it' if len(members) == 1 else 'its group'} lost. Nothing is ever put back."
+            )
+        lent = [loan for loan in plan.loans if loan.lender == row.pool]
+        if lent and self._last.round == 2:
+            loans = ", ".join(f"{loan.amount:,} to {loan.borrower}" for loan in lent[:_MOST_POOLS_NAMED])
+            yield f"Pool {row.pool} took this from its own segment and then lent what that freed: {loans}."
+
+    def _pinned(self) -> Iterator[str]:
+        plan, pool = self.plan, self._pool
+        if plan.overflow:
+            yield (
+                f"What cannot be dropped takes {plan.used:,}, which is {plan.excess:,} over the input limit of "
+                f"{plan.config.input_limit:,}. Raise the window to {plan.config.window + plan.excess:,}, "
+                "or shorten or unpin a pinned segment."
+            )
+        if pool is not None:
+            yield f"It counts against pool {self.row.pool}, which uses {pool.left:,} of {pool.allowance:,} allowed."
+
+    def _squeeze_of(self, decision: Decision) -> Squeeze:
+        outcome = self.plan._outcome
+        return outcome.first if decision.pool is None else outcome.second[decision.pool]
+
+    def _pressure(self, squeeze: Squeeze) -> str:
+        config = self.plan.config
+        if squeeze.pool is None:
+            over = squeeze.held - config.input_limit
+            text = f"the segments asked for {squeeze.held:,}, {over:,} over the input limit of {config.input_limit:,}"
+            if squeeze.allowance < config.input_limit:
+                text += f", and the step rounded that up to {squeeze.held - squeeze.allowance:,}"
+            return text
+        quota = config.pools[squeeze.pool]
+        loans = [f"{loan.amount:,} from {loan.lender}" for loan in self.plan.loans if loan.borrower == squeeze.pool]
+        if len(loans) > _MOST_POOLS_NAMED:
+            loans = [f"{squeeze.allowance - quota:,} from {len(loans):,} pools"]
+        had = f"{squeeze.allowance:,} (quota {quota:,} + {' + '.join(loans)})" if loans else f"a quota of {quota:,}"
+        return f"pool {squeeze.pool} needed {squeeze.held:,} and had {had}"
+
+    def _outcome(self, decision: Decision) -> str:
+        row = self.row
+        subject = "It" if row.segment.group is None else "Its group"
+        if row.strategy is not None:
+            kept = _WHAT_IS_KEPT[row.strategy]
+            return f"Strategy {row.strategy} kept {kept}, and omitted {plural(row.omitted or 0, 'token')}."
+        if decision.cause is Cause.TOO_SMALL:
+            return f"{subject} held only {decision.before:,}, so no cut could have been enough."
+        if decision.cause is Cause.NO_STRATEGY:
+            whose = "the strategy" if row.segment.truncate is None else "its own strategy"
+            return f"{subject} held {decision.before:,}, but {whose} is none, so it could only go whole."
+        if decision.cause is Cause.NO_CAP:
+            return f"Cutting its group's members down to {SMALLEST_CAP} each would not have saved that."
+        compress = (row.segment.truncate or self.plan.config.truncate) is Strategy.COMPRESS
+        needs = " and ".join(["the marker" if compress else "any text", *["its overhead"] * bool(row.segment.overhead)])
+        return f"A cut would have left {decision.before - decision.shortfall:,}, too few for {needs}."
+
+    def _order(self, squeeze: Squeeze) -> str:
+        places, leaders = squeeze.queue.places, self._lineup.leaders
+        position = bisect_left(places, self._place or 0)
+        where = "the sacrifice order" if squeeze.pool is None else f"the sacrifice order of pool {squeeze.pool}"
+        text = f"It is {ordinal(position + 1)} of {len(places):,} in {where}."
+        own = leaders[places[position]]
+        if self._last is None:
+            if position == 0:
+                return text
+            before = leaders[places[position - 1]]
+            return f"{text} It comes after {named(self.plan, before)}, {self._decided_by(before, own)}."
+        later = (leaders[place] for place in places[position + 1 :])
+        rival = next((index for index in later if self.plan.actions[index] is not Action.DROPPED), None)
+        if rival is None:
+            return f"{text} {'It is the last' if position + 1 == len(places) else 'All after it went too'}."
+        return f"{text} The first after it to survive is {named(self.plan, rival)}, {self._decided_by(own, rival)}."
+
+    def _decided_by(self, earlier: int, later: int) -> str:
+        first, second = self.plan.segments[earlier], self.plan.segments[later]
+        if first.priority is not second.priority:
+            return f"by priority: {first.priority} goes before {second.priority}"
+        if first.score != second.score:
+            return f"by score: {score_text(first.score)} goes before {score_text(second.score)}"
+        return f"by index: at the same priority and score, #{earlier} goes before #{later}"
+
+    def _no_more_to_borrow(self) -> str:
+        plan, own = self.plan, self.row.pool
+        order = {pool: position for position, pool in enumerate(plan.config.pools)}
+        others = [pool for pool in order if pool != own]
+        if not others or own is None or self._pool is None:
+            return "There is no other pool to borrow from."
+        states = []
+        for pool in others[:_MOST_POOLS_NAMED]:
+            turn = plan._outcome.second[pool]
+            used = turn.left if order[pool] < order[own] else turn.held
+            lent = sum(loan.amount for loan in plan.loans if loan.lender == pool and order[loan.borrower] <= order[own])
+            states.append(
+                f"{pool} used {used:,} of {plan.config.pools[pool]:,}" + f" and had lent {lent:,}" * bool(lent)
+            )
+        more = ["no other pool had any to spare"] * (len(others) > _MOST_POOLS_NAMED)
+        lacking = self._pool.held - self._pool.allowance
+        return f"The pool could not borrow the other {lacking:,}: {'; '.join(states + more)}."

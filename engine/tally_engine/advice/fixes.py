@@ -1,0 +1,208 @@
+"""The changes that bring a segment back whole. Each is proved by fitting again."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from functools import cache
+from typing import Literal
+
+from tally_engine.advice.search import at_limit, edge, limit_that_spares, nearest, turning_points
+from tally_engine.advice.wording import listed, score_text
+from tally_engine.assembly.fit import fit_with
+from tally_engine.assembly.lineup import PRIORITY_RANK
+from tally_engine.assembly.plan import Plan
+from tally_engine.assembly.prepared import prepare
+from tally_engine.values import Action, Priority
+
+_SEVERITY = {action: rank for rank, action in enumerate(Action)}
+
+
+@dataclass(frozen=True)
+class Change:
+    """One setting's new value. `quota` is that of the segment's pool; the last two are its own."""
+
+    setting: Literal["window", "reserve", "quota", "score", "priority"]
+    value: int | float | Priority
+
+
+@dataclass(frozen=True)
+class Fix:
+    """Changes after which the segment is whole and the plan does not overflow."""
+
+    description: str
+    changes: tuple[Change, ...]
+    #: The segments whose fate gets worse: from whole to cut or dropped, or from cut to dropped.
+    evicts: tuple[int, ...]
+    #: The segments that were cut already and lose more.
+    shortens: tuple[int, ...]
+    #: The proof. Its `config` and `segments` have the changes made.
+    plan: Plan = field(repr=False)
+
+    @property
+    def cost(self) -> str:
+        """What the other segments lose, in English."""
+        dropped = [index for index in self.evicts if self.plan.actions[index] is Action.DROPPED]
+        cut = [index for index in self.evicts if self.plan.actions[index] is Action.TRUNCATED]
+        losses = (("drops {}", dropped), ("cuts {}", cut), ("cuts {} further", self.shortens))
+        parts = [verb.format(listed(self.plan, indexes)) for verb, indexes in losses if indexes]
+        return "; ".join(parts) or "evicts nothing"
+
+
+def find_fixes(plan: Plan, index: int) -> Iterator[Fix]:
+    """The fixes for a dropped or cut segment, as they are found. A whole segment has none.
+
+    A token figure is the nearest that was found to work: one token nearer does not.
+    """
+    if plan.rows[index].action is Action.KEPT:
+        return
+    index %= len(plan.segments)
+    for changes in _Search(plan, index).changes():
+        fixed = _changed(plan, index, changes)
+        if _brings_back(fixed, index):
+            yield _fix(plan, index, changes, fixed)
+
+
+class _Search:
+    def __init__(self, plan: Plan, index: int) -> None:
+        self._plan = plan
+        self._index = index
+        self._segment = plan.segments[index]
+        self._limit = plan.config.input_limit
+
+    def changes(self) -> Iterator[tuple[Change, ...]]:
+        budget = [(change,) for change in (*self._more_room(self._plan), *self._more_quota(self._plan))]
+        yield from budget or self._room_and_quota()
+        yield from ((change,) for change in (*self._less_room(), *self._higher_score()))
+        rank = PRIORITY_RANK[self._segment.priority]
+        higher = [Change("priority", p) for p in (Priority.MIDDLE, Priority.NEWEST) if PRIORITY_RANK[p] > rank]
+        if lowest := next(filter(self._works, higher), None):
+            yield (lowest,)
+        yield (Change("priority", Priority.PINNED),)
+
+    def _works(self, change: Change) -> bool:
+        return _brings_back(_changed(self._plan, self._index, (change,)), self._index)
+
+    def _nearest_limit(self, plan: Plan, candidates: list[int]) -> int | None:
+        return nearest(lambda limit: _brings_back(at_limit(plan, limit), self._index), self._limit, candidates)
+
+    def _more_room(self, plan: Plan) -> Iterator[Change]:
+        spared = limit_that_spares(plan, self._index)
+        candidates = [spared, plan.demand, *turning_points(plan, max(spared, self._limit), plan.demand)]
+        limit = self._nearest_limit(plan, [limit for limit in candidates if limit > self._limit])
+        if limit is not None:
+            yield Change("window", limit + plan.config.reserve)
+            if limit <= plan.config.window:
+                yield Change("reserve", plan.config.window - limit)
+
+    def _less_room(self) -> Iterator[Change]:
+        """A tighter window can make round 1 free quota in pools that then lend it."""
+        if self._segment.pool is None:
+            return
+        spared = max(1, limit_that_spares(self._plan, self._index))
+        candidates = [spared, *turning_points(self._plan, spared, self._limit)]
+        limit = self._nearest_limit(self._plan, [limit for limit in candidates if limit < self._limit])
+        if limit is not None:
+            yield Change("window", limit + self._plan.config.reserve)
+
+    def _more_quota(self, plan: Plan) -> Iterator[Change]:
+        pool = self._segment.pool
+        if pool is None or _brings_back(plan, self._index):
+            return
+        turn, quota = plan._outcome.second[pool], plan.config.pools[pool]
+        place = plan._outcome.lineup.places[self._index] or 0
+        from_here_on = turn.queue.demand - turn.queue.freed[bisect_left(turn.queue.places, place)]
+        likely = from_here_on - (turn.allowance - quota)
+
+        def works(value: int) -> bool:
+            return _brings_back(_changed(plan, self._index, (Change("quota", value),)), self._index)
+
+        found = nearest(works, quota, [value for value in (likely, turn.queue.demand) if value > quota])
+        if found is not None:
+            yield Change("quota", found)
+
+    def _room_and_quota(self) -> Iterator[tuple[Change, ...]]:
+        if self._segment.pool is None:
+            return
+        ample = Change("quota", self._plan._outcome.second[self._segment.pool].queue.demand)
+        for room in self._more_room(_changed(self._plan, self._index, (ample,))):
+            yield from ((room, quota) for quota in self._more_quota(_changed(self._plan, self._index, (room,))))
+
+    def _higher_score(self) -> Iterator[Change]:
+        """The lowest that works among its rivals' scores and the values just above them."""
+        own, plan = self._segment, self._plan
+        scores = sorted({s.score for s in plan.segments if s.priority is own.priority and s.score >= own.score})
+
+        def score(rung: int) -> float:
+            rival = scores[rung // 2]
+            return _just_above(rival, scores[rung // 2 + 1 : rung // 2 + 2]) if rung % 2 else rival
+
+        works = cache(lambda rung: self._works(Change("score", score(rung))))
+        # It must about outrank the first rival that survived, so start from there.
+        survivors = (
+            segment.score
+            for segment, action in zip(plan.segments, plan.actions, strict=True)
+            if action is Action.KEPT and segment.priority is own.priority and segment.pool == own.pool
+        )
+        top = 2 * len(scores) - 1
+        rung = min(top, 2 * bisect_left(scores, min(survivors, default=scores[-1])) + 1)
+        failing, stride = 0, 2
+        while not works(rung):
+            if rung == top or (failing and not works(top)):
+                return
+            failing, rung, stride = rung, min(top, rung + stride), stride * 4
+        yield Change("score", score(edge(works, failing, rung)))
+
+
+def _just_above(score: float, next_score: list[float]) -> float:
+    """A short number above `score`, and at most the next rival's."""
+    exact = Decimal(repr(score))
+    places = 0 if score == int(score) else max(2, -int(exact.as_tuple().exponent))
+    while next_score and exact + Decimal(1).scaleb(-places) > Decimal(repr(next_score[0])):
+        places += 1
+    above = exact + Decimal(1).scaleb(-places)
+    return int(score) + 1 if places == 0 else float(above)
+
+
+def _changed(plan: Plan, index: int, changes: tuple[Change, ...]) -> Plan:
+    config, segments, segment = plan.config, plan.segments, plan.segments[index]
+    for change in changes:
+        match change:
+            case Change("window", int(window)):
+                config = replace(config, window=window)
+            case Change("reserve", int(reserve)):
+                config = replace(config, reserve=reserve)
+            case Change("quota", int(quota)) if segment.pool is not None:
+                config = replace(config, pools={**config.pools, segment.pool: quota})
+            case Change("priority", Priority() as priority):
+                segment = replace(segment, priority=priority)
+            case Change("score", int(score) | float(score)):
+                segment = replace(segment, score=score)
+    if segment is not segments[index]:
+        segments = prepare([*segments[:index], segment, *segments[index + 1 :]], reuse=segments)
+    return fit_with(config, segments)
+
+
+def _brings_back(plan: Plan, index: int) -> bool:
+    return plan.rows[index].action is Action.KEPT and not plan.overflow
+
+
+def _fix(plan: Plan, index: int, changes: tuple[Change, ...], fixed: Plan) -> Fix:
+    fates = enumerate(zip(plan.actions, fixed.actions, strict=True))
+    evicts = tuple(i for i, (was, now) in fates if was is not now and _SEVERITY[now] > _SEVERITY[was])
+    shortens = tuple(row.index for row in plan.truncated if 0 < fixed.rows[row.index].tokens < row.tokens)
+    description = " and ".join(_describe(plan, index, change) for change in changes)
+    return Fix(description[0].upper() + description[1:], changes, evicts, shortens, fixed)
+
+
+def _describe(plan: Plan, index: int, change: Change) -> str:
+    value, pool = change.value, plan.segments[index].pool
+    if isinstance(value, Priority):
+        return "pin it" if value is Priority.PINNED else f"raise its priority to {value}"
+    if change.setting == "score":
+        return f"raise its score to {score_text(value)}"
+    if change.setting == "quota" and pool is not None:
+        name, was = f"the quota of {pool}", plan.config.pools[pool]
+    else:
+        name, was = f"the {change.setting}", getattr(plan.config, change.setting)
+    return f"{'raise' if value > was else 'lower'} {name} to {value:,} ({value - was:+,})"

@@ -1,0 +1,61 @@
+"""Finding where a fate changes. It need not change only once, so bisection alone misleads."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from tally_engine.assembly.fit import fit_with
+from tally_engine.assembly.plan import Plan
+
+# Small plans are tried at every turning point, and large ones at this many of them.
+_MOST_TURNING_POINTS = 12
+_SMALL_PLAN = 64
+
+
+def nearest(holds: Callable[[int], bool], start: int, candidates: Iterable[int]) -> int | None:
+    """A value at which `holds`, though not one step nearer to `start`, where it does not.
+
+    `candidates` lie on one side of `start`. They are tried nearest first.
+    """
+    failing = start
+    for candidate in sorted(set(candidates) - {start}, key=lambda value: abs(value - start)):
+        if holds(candidate):
+            return edge(holds, failing, candidate)
+        failing = candidate
+    return None
+
+
+def edge(holds: Callable[[int], bool], failing: int, holding: int) -> int:
+    """The `holding` end of two neighbours between these. Quickest when `holding` is nearly right."""
+    stride = 1
+    while abs(holding - failing) > 1:
+        move = min(stride, abs(holding - failing) // 2)
+        probe = holding - move if holding > failing else holding + move
+        if holds(probe):
+            holding, stride = probe, stride * 8
+        else:
+            failing = probe
+    return holding
+
+
+def at_limit(plan: Plan, limit: int) -> Plan:
+    """The same segments under another input limit, with the same reserve."""
+    return fit_with(replace(plan.config, window=limit + plan.config.reserve), plan.segments)
+
+
+def limit_that_spares(plan: Plan, index: int) -> int:
+    """About the smallest input limit at which round 1 stops before this segment."""
+    lineup = plan._outcome.lineup
+    spare = lineup.window.freed[lineup.places[index] or 0]
+    return plan.demand - (spare - spare % (plan.config.step or 1))
+
+
+def turning_points(plan: Plan, low: int, high: int) -> list[int]:
+    """Input limits from `low` to `high` on either side of where round 1 takes one more victim."""
+    freed = plan._outcome.lineup.window.freed
+    points: Sequence[int] = freed[bisect_left(freed, plan.demand - high) : bisect_left(freed, plan.demand - low + 1)]
+    if len(plan.segments) <= _SMALL_PLAN:
+        limits = [plan.demand - point + side for point in points for side in (-1, 0, 1)]
+    else:
+        limits = [plan.demand - point for point in points[:: len(points) // _MOST_TURNING_POINTS + 1]]
+    return [limit for limit in limits if low <= limit <= high]

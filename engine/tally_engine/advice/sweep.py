@@ -1,0 +1,22 @@
+"""The same segments across many windows."""
+
+from collections.abc import Iterator
+
+from tally_engine.advice.search import at_limit
+from tally_engine.assembly.plan import Plan
+from tally_engine.values import check_whole
+
+
+def sweep(plan: Plan, columns: int) -> Iterator[Plan]:
+    """Real fits at up to `columns` rising windows, evenly spread, and `plan`'s own among them.
+
+    They run from next to nothing up to the window that round 1 leaves alone.
+    """
+    check_whole("columns", columns, least=1)
+    current = plan.config.input_limit
+    top = max(plan.demand, 1)
+    limits = {max(1, top * column // columns) for column in range(1, columns + 1)}
+    if current not in limits and len(limits) == columns:
+        limits.remove(min(limits - {top} or limits, key=lambda limit: abs(limit - current)))
+    for limit in sorted(limits | {current}):
+        yield plan if limit == current else at_limit(plan, limit)
