@@ -1,0 +1,1 @@
+"""Snapshots as styled text, for the screens and for `tally show`. Nothing here imports Textual."""

@@ -1,0 +1,1 @@
+"""The frozen values that screens draw and post. Nothing here imports Textual."""

@@ -1,0 +1,3 @@
+from tally_tui.cli import main
+
+main()

@@ -1,0 +1,91 @@
+"""`why`."""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+import click
+
+import tally_engine as tally
+from tally_engine.advice.wording import named, score_text
+from tally_screens.model.listing import Roster
+from tally_tui.cli.fitting import fitted
+from tally_tui.cli.flags import INPUT_FLAGS, command, json_flag
+from tally_tui.cli.output import warn, write_json, write_lines
+from tally_tui.inputs.disk import InputError
+from tally_tui.inputs.invocation import Invocation
+from tally_tui.inputs.select import checked_index, select
+from tally_tui.session import Session
+
+
+@command(*INPUT_FLAGS)
+@json_flag
+@click.argument("segment", metavar="INDEX-OR-ROLE")
+def why(invocation: Invocation, segment: str, as_json: bool) -> None:
+    """Say why a segment met its fate, and what brings it back.
+
+    Append a fix's flags to the same command line to get the fixed plan.
+    """
+    session, plan = fitted(invocation)
+    roster = session.roster
+    index = _find(segment, plan, roster)
+    explanation = tally.explain(plan, index)
+    fixes = [(fix, list(_flags(fix, roster.positions[index], session))) for fix in tally.find_fixes(plan, index)]
+    if as_json:
+        offers = [
+            {
+                "description": f"{fix.description}; {fix.cost}",
+                "args": args,
+                "evicts": fix.evicts,
+                "shortens": fix.shortens,
+            }
+            for fix, args in fixes
+        ]
+        role = plan.segments[index].role
+        write_json(
+            {
+                "index": index,
+                "role": role,
+                "action": explanation.action,
+                "explanation": str(explanation),
+                "fixes": offers,
+            }
+        )
+        return
+    lines = [named(plan, index), *str(explanation).splitlines()]
+    if fixes:
+        lines += ["", "To bring it back whole:"]
+    for number, (fix, args) in enumerate(fixes, 1):
+        lines += [f"{number:>3}  {fix.description}; {fix.cost}", f"     {shlex.join(args)}"]
+    write_lines(lines)
+
+
+def _find(selector: str, plan: tally.Plan, roster: Roster) -> int:
+    if re.fullmatch(r"#?[0-9]{1,18}", selector):
+        index = int(selector.removeprefix("#"))
+        if index < len(plan.segments) or all(segment.role != selector for segment in roster.segments):
+            return checked_index(index, plan.segments)
+    indexes = [at for position in select(selector, roster.segments) if (at := roster.indexes[position]) is not None]
+    if not indexes:
+        raise InputError(f"{selector} is left out, so it took no part in the fit")
+    index = next((index for index in indexes if plan.actions[index] is not tally.Action.KEPT), indexes[0])
+    if len(indexes) > 1:
+        warn([f"{len(indexes):,} segments have the role {selector}; this is #{index}, and an index names any other"])
+    return index
+
+
+def _flags(fix: tally.Fix, position: int, session: Session) -> Iterator[str]:
+    segment = session.roster.segments[position]
+    for change in fix.changes:
+        match change:
+            case tally.Change("reserve", reserve) if session.inputs.settings.window is None:
+                # Under `--limit`, a smaller reserve alone would only shrink the window with it.
+                yield from ("--window", str(fix.plan.config.window), "--reserve", str(reserve))
+            case tally.Change("quota", quota):
+                yield from ("--pool", f"{segment.pool}={quota}")
+            case tally.Change("priority", priority):
+                yield from ("--segment-priority", f"@{position}={priority}")
+            case tally.Change("score", int(score) | float(score)):
+                yield from ("--segment-score", f"@{position}={score_text(score)}")
+            case _:
+                yield from (f"--{change.setting}", str(change.value))

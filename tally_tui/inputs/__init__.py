@@ -1,0 +1,1 @@
+"""From flags and files to settings and segments."""

@@ -1,0 +1,106 @@
+"""Turning sources into segments."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from tally_engine import Priority, Segment
+from tally_engine.advice.wording import plural
+from tally_engine.counting.bpe import as_text
+from tally_tui.inputs.disk import STDIN, Disk, check_segment_count, located, shown
+from tally_tui.inputs.folders import EVERYTHING, Search
+from tally_tui.inputs.invocation import Source
+from tally_tui.inputs.segment_list import read_segment_list
+
+
+class Gatherer:
+    """Collects segments, each with an id of its own. Ids name files from the folder `home`."""
+
+    def __init__(self, disk: Disk, home: Path, own_files: Collection[Path]) -> None:
+        self._disk = disk
+        self._home = home
+        # A glob must not sweep up the settings, the report or the key.
+        self._own_files = frozenset(map(os.path.abspath, own_files))
+        self._ids: set[str] = set()
+        self._repeats: Counter[str] = Counter()
+        self._skipped: Counter[str] = Counter()
+        self._not_utf8: list[str] = []
+        self._notes: list[str] = []
+        self.segments: list[Segment] = []
+        #: For each segment, the number of its source and its place for errors.
+        self.origins: list[tuple[int, str]] = []
+
+    def add(self, number: int, source: Source) -> None:
+        with located(source.place) if source.place else nullcontext():
+            for place, segment in self._read(source):
+                self.segments.append(self._with_own_id(segment))
+                self.origins.append((number, place))
+                check_segment_count(len(self.segments))
+                if not segment.data.isascii() and as_text(segment.data) is None:
+                    self._not_utf8.append(str(segment.id))
+
+    def notes(self) -> Iterator[str]:
+        yield from self._notes
+        if self._not_utf8:
+            others = len(self._not_utf8) - 1
+            subject = f"{self._not_utf8[0]} and {plural(others, 'other')} are" if others else f"{self._not_utf8[0]} is"
+            yield f"{subject} not UTF-8, and so counted as raw bytes"
+        if self._skipped:
+            reasons = ", ".join(f"{number:,} {reason}" for reason, number in sorted(self._skipped.items()))
+            yield f"skipped {self._skipped.total():,} in folders: {reasons}"
+
+    def _read(self, source: Source) -> Iterator[tuple[str, Segment]]:
+        if source.kind == "text":
+            role = source.role or "text"
+            yield source.place or role, _segment(source, role, source.text, role)
+        elif source.kind == "segments":
+            data, name = self._disk.read(source.path), shown(source.path)
+            with located(name):
+                for line, segment in read_segment_list(data, source, relative(source.path, self._home)):
+                    yield f"{name}: line {line}", segment
+        else:
+            for path in self._matches(source) if source.pattern else [source.path]:
+                role = source.role or re.sub(r"\s", "_", relative(path, source.root))
+                segment = _segment(source, role, self._disk.read(path), relative(path, self._home))
+                yield source.place or shown(path), segment
+
+    def _matches(self, source: Source) -> list[Path]:
+        search = Search(self._disk, source.path, source.pattern, self._own_files)
+        paths = search.files(source.root)
+        self._skipped += search.skipped
+        if not paths:
+            glob = source.path if source.pattern == EVERYTHING else source.path / source.pattern
+            self._notes.append(f"{shown(glob)} matches no text file")
+        return paths
+
+    def _with_own_id(self, segment: Segment) -> Segment:
+        name = own = str(segment.id)
+        while own in self._ids:
+            self._repeats[name] += 1
+            own = f"{name}~{self._repeats[name] + 1}"
+        self._ids.add(own)
+        return segment if own == name else replace(segment, id=own)
+
+
+def relative(path: Path, folder: Path) -> str:
+    """`path` from `folder`, as text that is valid UTF-8 and the same on every system."""
+    name = "stdin" if path == STDIN else os.path.relpath(path, folder).replace(os.sep, "/")
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _segment(source: Source, role: str, data: bytes, segment_id: str) -> Segment:
+    priority = source.priority or Priority.MIDDLE
+    return Segment(
+        role,
+        priority,
+        data,
+        source.pool,
+        source.score or 0,
+        id=segment_id,
+        truncate=source.truncate,
+        group=source.group,
+    )

@@ -1,0 +1,51 @@
+"""Reading a report, its digest, its seal and the key."""
+
+import codecs
+import os
+from pathlib import Path
+
+import tally_engine as tally
+from tally_screens.model.snapshot import Proof
+from tally_tui.inputs.disk import Disk, InputError, shown
+from tally_tui.inputs.invocation import ProofFiles
+
+KEY_VARIABLE = "TALLY_KEY"
+
+
+def read_key(given: bytes | Path | None, disk: Disk) -> bytes | None:
+    """The key from a flag, a file or the environment. No message ever holds it."""
+    if isinstance(given, Path):
+        data, origin = disk.read(given), shown(given)
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise InputError(f"{origin}: this file is UTF-16; save it as UTF-8")
+        key = data.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")
+    elif given is not None:
+        key, origin = given, "--key"
+    elif KEY_VARIABLE in os.environ:
+        key, origin = os.fsencode(os.environ[KEY_VARIABLE]), KEY_VARIABLE
+    else:
+        return None
+    if not key:
+        raise InputError(f"{origin}: the key is empty")
+    return key
+
+
+def read_proof(files: ProofFiles, disk: Disk) -> Proof:
+    """Check what can be read. A file that cannot is noted, and leaves its level not checked."""
+    paths = {"report": files.report, "digest": files.digest, "seal": files.seal}
+    contents: dict[str, bytes | None] = {}
+    unreadable = {}
+    for kind, path in paths.items():
+        try:
+            contents[kind] = disk.read(path) if path else None
+        except InputError as error:
+            contents[kind], unreadable[kind] = None, str(error)
+    key = None
+    try:
+        key = read_key(files.key, disk)
+    except InputError as error:
+        if files.seal:
+            unreadable["key"] = str(error)
+    names = {kind: shown(path) for kind, path in paths.items() if path}
+    verification = tally.verify(contents["report"], contents["digest"], seal=contents["seal"], key=key)
+    return Proof(names, unreadable, key is not None, verification if names else None)

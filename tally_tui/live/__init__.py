@@ -1,0 +1,1 @@
+"""Running in a terminal: the app, and the watching of its files."""
