@@ -19,7 +19,7 @@ class Session:
     def __init__(self, invocation: Invocation) -> None:
         self.invocation = invocation
         self.disk = Disk()
-        self._loader = Loader(invocation, self.disk)
+        self._loader = Loader(self.disk)
         self._inputs: Inputs | None = None
         self._base: tally.FitConfig | None = None
         #: The roster as the files give it and, under the key of its edits, as the what-ifs leave it.
@@ -49,9 +49,10 @@ class Session:
                 self._base = settings.config(counter)
         return self._base
 
-    def reload(self) -> Inputs:
+    def reload(self, invocation: Invocation | None = None) -> Inputs:
+        self.invocation = invocation or self.invocation
         self.disk.begin()
-        inputs, old = self._loader.load(), self._inputs and self._inputs.roster
+        inputs, old = self._loader.load(self.invocation), self._inputs and self._inputs.roster
         if old and inputs.roster and (old.segments, old.left_out) == (inputs.roster.segments, inputs.roster.left_out):
             inputs = replace(inputs, roster=old)
         else:
@@ -69,8 +70,8 @@ class Session:
         plan = tally.fit_with(config, prepared)
         return Listing(plan.report, plan, roster)
 
-    def plan(self) -> tally.Plan:
-        plan = self.fit().plan
+    def plan(self, what_if: WhatIf | None = None) -> tally.Plan:
+        plan = self.fit(what_if).plan
         assert plan is not None
         return plan
 

@@ -1,15 +1,19 @@
 """From a session to the snapshots that screens draw."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import tally_engine as tally
 from tally_engine.counting.cache import Progress
 from tally_screens.model.listing import Comparison, Listing
 from tally_screens.model.snapshot import Proof, Snapshot
+from tally_screens.model.view import View, search
 from tally_screens.model.whatif import WhatIf
+from tally_tui.inputs.counters import DEFAULT_COUNTER
 from tally_tui.inputs.disk import InputError
-from tally_tui.inputs.invocation import ProofFiles
-from tally_tui.inputs.proof import read_proof
+from tally_tui.inputs.invocation import Invocation
+from tally_tui.inputs.proof import read_proof, read_report
 from tally_tui.session import Session
 
 
@@ -17,12 +21,12 @@ from tally_tui.session import Session
 class Request:
     """All that a snapshot depends on besides the files, so that only the latest one matters."""
 
+    invocation: Invocation
     what_if: WhatIf = field(default_factory=WhatIf)
+    view: View = field(default_factory=View)
     #: Rises whenever the files should be read again.
     reading: int = 0
     baseline: Listing | None = None
-    #: Files and a key that the user named in the screen.
-    proof: ProofFiles = field(default_factory=ProofFiles)
     retry_0_8: bool = False
 
 
@@ -32,64 +36,79 @@ class Snapshots:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.latest = Snapshot(" ".join(session.invocation.paths))
-        self._read: tuple[int, ProofFiles] | None = None
+        self._answered: Request | None = None
         self._proof = Proof()
         self._unchanged: Listing | None = None
+        self._found: tuple[object, Sequence[int]] = None, ()
 
     def take(self, request: Request, progress: Progress | None = None) -> Snapshot:
         """Inputs that cannot be read give the last good snapshot, stale and with no pass."""
         try:
-            self.latest = self.fresh(request, progress)
+            snapshot = self.fresh(request, progress)
         except tally.TallyError as error:
-            self._read = None
+            self._answered = None
             proof = replace(self.latest.proof, verification=None)
-            self.latest = replace(self.latest, stale=str(error), proof=proof, what_if=request.what_if)
-        return self.latest
+            stale = replace(self.latest, stale=str(error), proof=proof, what_if=request.what_if)
+            snapshot = self._viewed(stale, request.view)
+        self.latest = snapshot
+        return snapshot
 
     def fresh(self, request: Request, progress: Progress | None = None) -> Snapshot:
-        session = self.session
-        if self._read != (request.reading, request.proof):
-            inputs = session.reload()
-            self._proof = read_proof(request.proof.over(inputs.proof), session.disk)
-            self._read, self._unchanged = (request.reading, request.proof), None
-        if session.inputs.roster is None:
-            return self._report_alone()
+        last, session = self._answered, self.session
+        if last and replace(last, view=request.view) == request:
+            return self._viewed(self.latest, request.view)
+        if last is None or (last.reading, last.invocation) != (request.reading, request.invocation):
+            inputs = session.reload(request.invocation)
+            self._proof = replace(read_proof(inputs.proof, session.disk), named=inputs.names_proof)
+            self._unchanged = None
+        snapshot = self._of_files() if session.inputs.roster is None else self._of_fit(request, progress)
+        self._answered = request
+        return self._viewed(_warmed(replace(snapshot, is_read=True)), request.view)
 
-        self._unchanged = self._unchanged or session.fit(progress=progress)
+    def _of_fit(self, request: Request, progress: Progress | None) -> Snapshot:
+        session, proof = self.session, self._proof
+        if self._unchanged is None:
+            self._unchanged = session.fit(progress=progress)
         listing = session.fit(request.what_if, progress) if request.what_if else self._unchanged
-        proof = self._proof
         if proof.verification and listing.plan:
             proof = replace(proof, verification=proof.verification.recompute(listing.plan, retry_0_8=request.retry_0_8))
-        before = request.baseline or self._unchanged
-        return _warmed(
-            Snapshot(
-                session.inputs.title,
-                listing,
-                session.base,
-                request.what_if,
-                recent=self._since_latest(listing),
-                baseline=None if before is listing else Comparison(before, listing),
-                baseline_is_set=request.baseline is not None,
-                proof=proof,
-                notes=session.inputs.notes,
-            )
+        counter = session.inputs.settings.counter
+        before = self._unchanged if request.baseline is None else request.baseline
+        return Snapshot(
+            session.inputs.title,
+            listing,
+            base=session.base,
+            base_counter=None if isinstance(counter, Path) else counter or DEFAULT_COUNTER,
+            files=session.roster,
+            what_if=request.what_if,
+            recent=self._since_latest(listing),
+            baseline=None if before is listing else Comparison(before, listing),
+            baseline_is_set=request.baseline is not None,
+            proof=proof,
+            notes=session.inputs.notes,
         )
 
-    def _report_alone(self) -> Snapshot:
+    def _of_files(self) -> Snapshot:
         """A report that cannot be drawn is still worth a snapshot: the failed checks are the point."""
-        title, proof = self.session.inputs.title, self._proof
+        inputs, proof, result = self.session.inputs, self._proof, self._proof.verification
         if "report" in proof.unreadable:
             raise InputError(proof.unreadable["report"])
-        if proof.verification and proof.verification.report:
-            listing = Listing(proof.verification.report)
-            return _warmed(Snapshot(title, listing, recent=self._since_latest(listing), proof=proof))
-        faults = (
-            [check for check in proof.verification.problems if check.file == "report"] if proof.verification else []
-        )
-        cause = (
-            f"{proof.names['report']}: line {faults[0].line}: {faults[0].stated}" if faults else "no report is named"
-        )
-        return Snapshot(title, self.latest.listing, proof=proof, stale=cause)
+        if result is None or result.report is None:
+            fault = next((check for check in result.problems if check.file == "report"), None) if result else None
+            cause = f"{proof.names['report']}: line {fault.line}: {fault.stated}" if fault else None
+            return Snapshot(inputs.title, self.latest.listing, proof=proof, stale=cause)
+        listing, diff = Listing(result.report), None
+        if path := self.session.invocation.old_report:
+            diff = tally.diff_reports(read_report(path, self.session.disk), result.report)
+        return Snapshot(inputs.title, listing, recent=self._since_latest(listing), proof=proof, diff=diff)
+
+    def _viewed(self, snapshot: Snapshot, view: View) -> Snapshot:
+        if (listing := snapshot.listing) is None:
+            return snapshot
+        if self._found[0] != (key := (listing.roster or listing, view.query)):
+            self._found = key, search(listing, view.query)
+        order = view.order(listing, self._found[1], snapshot.baseline or snapshot.recent)
+        return replace(snapshot, view=view, order=order)
 
     def _since_latest(self, listing: Listing) -> Comparison | None:
         last = self.latest.listing
@@ -105,10 +124,10 @@ class Snapshots:
 
 def _warmed(snapshot: Snapshot) -> Snapshot:
     """Work out here, off the UI thread, whatever grows with the number of segments."""
-    if listing := snapshot.listing:
-        _ = listing.dropped, listing.truncated, listing.demand
+    if (listing := snapshot.listing) is not None:
+        _ = listing.dropped, listing.truncated, listing.demand, listing.report.overflow and listing.largest_pinned
         if roster := listing.roster:
-            _ = roster.indexes, roster.position_of, roster.score_width, roster.has_groups
+            _ = roster.indexes, roster.position_of, roster.score_width, roster.group_width
     for comparison in filter(None, (snapshot.recent, snapshot.baseline)):
         _ = comparison.changed
     return snapshot

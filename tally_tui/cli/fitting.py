@@ -15,8 +15,8 @@ from tally_tui.cli.output import warn, write, write_json, write_users_bytes
 from tally_tui.inputs.disk import located
 from tally_tui.inputs.invocation import Invocation
 from tally_tui.inputs.select import select
-from tally_tui.keep.files import write_atomically
-from tally_tui.keep.packing import pack_plan
+from tally_tui.keep.files import refuse_inputs, write_atomically
+from tally_tui.keep.packing import pack as packed
 from tally_tui.session import Session
 
 
@@ -60,13 +60,14 @@ def digest(invocation: Invocation) -> None:
 @click.option("-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help="Write to this file.")
 def pack(invocation: Invocation, separator: str, as_json: bool, output: Path | None) -> None:
     """Print the text that fitted, in order."""
-    session, plan = fitted(invocation)
-    data, warnings = pack_plan(plan, None if as_json else os.fsencode(separator))
-    warn(warnings)
+    session = Session(invocation)
+    data, warnings = packed(session, None, None if as_json else os.fsencode(separator))
+    warn([*session.inputs.notes, *warnings])
     if output is None or str(output) == "-":
         write_users_bytes(data)
     else:
-        write_atomically(output, data, session.disk.interest.files)
+        refuse_inputs(output, session.disk.interest.files)
+        write_atomically(output, data)
 
 
 def _unmet(listing: Listing, selectors: tuple[str, ...]) -> Iterator[str]:

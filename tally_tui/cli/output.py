@@ -1,14 +1,17 @@
 """What commands print: UTF-8 bytes with LF line ends, whatever the locale."""
 
 import json
+import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, TextIO
 
 from tally_screens.model.safe import visible, visible_lines
 
 if TYPE_CHECKING:
-    from rich.console import Console
+    from rich.text import Text
+
+_WIDTH_OF_A_PIPE = 100
 
 
 def write(output: str | bytes, stream: TextIO | None = None) -> None:
@@ -39,19 +42,15 @@ def warn(messages: Iterable[str]) -> None:
         complain("warning", message)
 
 
-def console() -> "Console":
-    """Prints through `write`. A pipe has no width of its own, and gets one that suits a CI log."""
-    import os
-
+def write_texts(draw: Callable[[int], Iterable["Text"]]) -> None:
+    """Print what `draw` makes for the width, in colour on a terminal. No line is wrapped or cut."""
     from rich.console import Console
 
-    class _Stdout:
-        encoding = "utf-8"
-        isatty = sys.stdout.isatty
-        write = staticmethod(write)
-
-        def flush(self) -> None:
-            pass
-
-    width = None if sys.stdout.isatty() or "COLUMNS" in os.environ else 120
-    return Console(file=_Stdout(), width=width, markup=False, emoji=False, highlight=False)  # type: ignore[arg-type]
+    console = Console(width=None if sys.stdout.isatty() or "COLUMNS" in os.environ else _WIDTH_OF_A_PIPE)
+    if console.color_system is None:
+        write("".join(text.plain.rstrip() + "\n" for text in draw(console.width)))
+        return
+    with console.capture() as capture:
+        for text in draw(console.width):
+            console.print(text, soft_wrap=True)
+    write(capture.get())

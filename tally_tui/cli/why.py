@@ -2,19 +2,20 @@
 
 import re
 import shlex
-from collections.abc import Iterator
 
 import click
 
 import tally_engine as tally
-from tally_engine.advice.wording import named, score_text
+from tally_engine.advice.wording import named
 from tally_screens.model.listing import Roster
+from tally_screens.model.whatif import WhatIf
 from tally_tui.cli.fitting import fitted
 from tally_tui.cli.flags import INPUT_FLAGS, command, json_flag
 from tally_tui.cli.output import warn, write_json, write_lines
 from tally_tui.inputs.disk import InputError
 from tally_tui.inputs.invocation import Invocation
 from tally_tui.inputs.select import checked_index, select
+from tally_tui.keep.command_line import what_if_flags
 from tally_tui.session import Session
 
 
@@ -30,7 +31,7 @@ def why(invocation: Invocation, segment: str, as_json: bool) -> None:
     roster = session.roster
     index = _find(segment, plan, roster)
     explanation = tally.explain(plan, index)
-    fixes = [(fix, list(_flags(fix, roster.positions[index], session))) for fix in tally.find_fixes(plan, index)]
+    fixes = [(fix, _flags(fix, roster.positions[index], session)) for fix in tally.find_fixes(plan, index)]
     if as_json:
         offers = [
             {
@@ -74,18 +75,5 @@ def _find(selector: str, plan: tally.Plan, roster: Roster) -> int:
     return index
 
 
-def _flags(fix: tally.Fix, position: int, session: Session) -> Iterator[str]:
-    segment = session.roster.segments[position]
-    for change in fix.changes:
-        match change:
-            case tally.Change("reserve", reserve) if session.inputs.settings.window is None:
-                # Under `--limit`, a smaller reserve alone would only shrink the window with it.
-                yield from ("--window", str(fix.plan.config.window), "--reserve", str(reserve))
-            case tally.Change("quota", quota):
-                yield from ("--pool", f"{segment.pool}={quota}")
-            case tally.Change("priority", priority):
-                yield from ("--segment-priority", f"@{position}={priority}")
-            case tally.Change("score", int(score) | float(score)):
-                yield from ("--segment-score", f"@{position}={score_text(score)}")
-            case _:
-                yield from (f"--{change.setting}", str(change.value))
+def _flags(fix: tally.Fix, position: int, session: Session) -> list[str]:
+    return list(what_if_flags(session, WhatIf().with_fix(fix, session.roster.segments[position])))

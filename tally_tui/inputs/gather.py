@@ -33,6 +33,7 @@ class Gatherer:
         self.segments: list[Segment] = []
         #: For each segment, the number of its source and its place for errors.
         self.origins: list[tuple[int, str]] = []
+        self.files: dict[str, Path] = {}
 
     def add(self, number: int, source: Source) -> None:
         with located(source.place) if source.place else nullcontext():
@@ -66,6 +67,8 @@ class Gatherer:
             for path in self._matches(source) if source.pattern else [source.path]:
                 role = source.role or re.sub(r"\s", "_", relative(path, source.root))
                 segment = _segment(source, role, self._disk.read(path), relative(path, self._home))
+                if not self._disk.is_stream(path) and segment.id not in self._ids:
+                    self.files[str(segment.id)] = path
                 yield source.place or shown(path), segment
 
     def _matches(self, source: Source) -> list[Path]:

@@ -10,6 +10,7 @@ from tally_engine.assembly.config import COMPAT_0_8
 from tally_engine.values import check_whole, unknown
 from tally_screens.model.typed import parse_tokens
 from tally_screens.model.whatif import Edit
+from tally_tui.inputs.disk import STDIN
 
 DEFAULT_LIMIT = 4096
 
@@ -113,3 +114,10 @@ class Invocation:
     proof: ProofFiles = field(default_factory=ProofFiles)
     #: The flags that affect the plan, as typed and in order.
     flags: tuple[str, ...] = ()
+    #: The report that `tally diff` compares with.
+    old_report: Path | None = None
+
+    @property
+    def reads_stdin(self) -> bool:
+        named = [*map(Path, self.paths), *(source.path for source in self.sources), self.settings.counter]
+        return STDIN in (*named, *vars(self.proof).values())

@@ -1,7 +1,7 @@
 """The one reading of an invocation: defaults, then files, then flags."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,12 +29,16 @@ class Inputs:
     title: str
     settings: Settings
     proof: ProofFiles
+    #: The command line names a report, digest or seal.
+    names_proof: bool = False
     roster: Roster | None = None
     notes: tuple[str, ...] = ()
     config: "ConfigFile | None" = None
     #: tally.toml's sources, then those of the command line, and the number of each segment's.
     sources: tuple[Source, ...] = ()
     source_of: Sequence[int] = ()
+    #: By id, the file of each segment that is a whole file.
+    files: Mapping[str, Path] = field(default_factory=dict)
 
 
 @dataclass
@@ -47,19 +51,23 @@ class _Named:
 
 
 class Loader:
-    def __init__(self, invocation: Invocation, disk: Disk) -> None:
-        self._invocation = invocation
+    def __init__(self, disk: Disk) -> None:
+        self._invocation = Invocation()
         self._disk = disk
         # A file caught empty in mid-save must fail as what it was, not pass as plain text.
         self._kinds: dict[Path, Kind] = {}
 
-    def load(self) -> Inputs:
-        invocation, named = self._invocation, self._name_paths()
+    def load(self, invocation: Invocation) -> Inputs:
+        self._invocation = invocation
+        named = self._name_paths()
         proof = invocation.proof.over(ProofFiles(**named.proof))
+        names_proof = bool(proof.report or proof.digest or proof.seal)
         if not (named.config or named.sources or invocation.sources):
-            if (proof.report or proof.digest) and not invocation.flags:
-                files = (shown(path) for path in (proof.report, proof.digest, proof.seal) if path)
-                return Inputs(" ".join(files), invocation.settings, proof)
+            if names_proof and not invocation.flags:
+                files = (
+                    shown(path) for path in (invocation.old_report, proof.report, proof.digest, proof.seal) if path
+                )
+                return Inputs(" ".join(files), invocation.settings, proof, names_proof)
             named.config = self._default_config()
 
         config = named.config
@@ -69,9 +77,8 @@ class Loader:
         if config and not sources:
             raise InputError(f"{shown(config.path)}: has no [[segment]] table")
         proof = proof.over(config.proof) if config else proof
-        return assemble(
-            Inputs(self._title(config), settings, proof, config=config, sources=sources), invocation, self._disk
-        )
+        inputs = Inputs(self._title(config), settings, proof, names_proof, config=config, sources=sources)
+        return assemble(inputs, invocation, self._disk)
 
     def _title(self, config: "ConfigFile | None") -> str:
         paths = [shown(Path(path)) for path in self._invocation.paths]
@@ -126,7 +133,7 @@ class Loader:
             named.proof[kind] = path
 
 
-def assemble(inputs: Inputs, invocation: Invocation, disk: Disk) -> Inputs:
+def assemble(inputs: Inputs, invocation: Invocation, disk: Disk, *, check_pools: bool = True) -> Inputs:
     """`inputs` with the segments of its sources, edited by overrides and then by flags."""
     from tally_tui.inputs.gather import Gatherer
 
@@ -149,11 +156,12 @@ def assemble(inputs: Inputs, invocation: Invocation, disk: Disk) -> Inputs:
         if "left_out" in edit:
             (left_out.add if edit["left_out"] else left_out.discard)(position)
     for segment, place in zip(segments, places, strict=True):
-        if segment.pool is not None and segment.pool not in inputs.settings.pools:
+        if check_pools and segment.pool is not None and segment.pool not in inputs.settings.pools:
             cause = unknown("pool", segment.pool, inputs.settings.pools)
             raise InputError(f"{place}: {cause} (declare a pool under [pools], or with --pool {segment.pool}=N)")
     roster = Roster(tuple(segments), frozenset(left_out))
-    return replace(inputs, roster=roster, notes=tuple(notes), source_of=[number for number, _ in gatherer.origins])
+    source_of = [number for number, _ in gatherer.origins]
+    return replace(inputs, roster=roster, notes=tuple(notes), source_of=source_of, files=gatherer.files)
 
 
 def _edits(

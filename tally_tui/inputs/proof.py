@@ -2,12 +2,14 @@
 
 import codecs
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import tally_engine as tally
 from tally_screens.model.snapshot import Proof
-from tally_tui.inputs.disk import Disk, InputError, shown
+from tally_tui.inputs.disk import Disk, InputError, located, shown
 from tally_tui.inputs.invocation import ProofFiles
+from tally_tui.inputs.kinds import Kind, detect
 
 KEY_VARIABLE = "TALLY_KEY"
 
@@ -28,6 +30,24 @@ def read_key(given: bytes | Path | None, disk: Disk) -> bytes | None:
     if not key:
         raise InputError(f"{origin}: the key is empty")
     return key
+
+
+def read_report(path: Path, disk: Disk) -> tally.Report:
+    data = disk.read(path)
+    with located(shown(path)):
+        return tally.parse_report(data)
+
+
+def name_proof_files(paths: Iterable[Path], disk: Disk) -> ProofFiles:
+    """Tell a report, a digest and a seal apart by their first lines."""
+    named: dict[str, Path] = {}
+    for path in paths:
+        kind = detect(path, disk.read(path))
+        if kind not in (Kind.REPORT, Kind.DIGEST, Kind.SEAL):
+            raise InputError(f"{shown(path)}: this is no report, digest or seal")
+        if named.setdefault(kind, path) != path:
+            raise InputError(f"{shown(path)}: a second {kind}, after {shown(named[kind])}")
+    return ProofFiles(**named)
 
 
 def read_proof(files: ProofFiles, disk: Disk) -> Proof:

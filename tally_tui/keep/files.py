@@ -9,14 +9,17 @@ from pathlib import Path
 from tally_tui.inputs.disk import InputError, located, shown
 
 
-def write_atomically(path: Path, data: bytes, inputs: Iterable[Path] = ()) -> None:
-    """Replace `path`, or the file that it links to. It must not be one of `inputs`."""
+def refuse_inputs(path: Path, inputs: Iterable[Path]) -> None:
     with located(shown(path)):
-        if path.exists():
-            if any(other.exists() and path.samefile(other) for other in inputs):
-                raise InputError("this is an input, and inputs are never written to")
-            if not path.is_file():
-                raise InputError("this is not a regular file")
+        if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
+            raise InputError("this is an input, and inputs are never written to")
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """Replace `path`, or the file that it links to."""
+    with located(shown(path)):
+        if path.exists() and not path.is_file():
+            raise InputError("this is not a regular file")
         target = Path(os.path.realpath(path))
         draft = target.with_name(f".tally-{secrets.token_hex(8)}")
         try:

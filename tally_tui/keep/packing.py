@@ -2,12 +2,14 @@
 
 import json
 
-from tally_engine import Plan
 from tally_engine.counting.bpe import as_text
+from tally_screens.model.whatif import WhatIf
+from tally_tui.session import Session
 
 
-def pack_plan(plan: Plan, separator: bytes | None) -> tuple[bytes, list[str]]:
+def pack(session: Session, what_if: WhatIf | None, separator: bytes | None) -> tuple[bytes, list[str]]:
     """The texts joined by `separator`, or as a JSON list if that is None, and any warnings."""
+    plan = session.plan(what_if)
     texts, limit = plan.packed(), plan.config.input_limit
     warnings = []
     if separator is None:

@@ -47,8 +47,8 @@ class Roster:
         return max(map(len, map(score_text, scores)), default=0)
 
     @cached_property
-    def has_groups(self) -> bool:
-        return any(segment.group is not None for segment in self.segments)
+    def group_width(self) -> int:
+        return max((len(segment.group) for segment in self.segments if segment.group), default=0)
 
 
 @dataclass(frozen=True)
@@ -71,8 +71,14 @@ class Listing:
     plan: Plan | None = None
     roster: Roster | None = None
 
-    def __len__(self) -> int:
-        return len(self.roster.segments if self.roster else self.report.rows)
+    @property
+    def size(self) -> int:
+        return len(self.members)
+
+    @property
+    def members(self) -> Sequence[Segment | ReportRow]:
+        """By position, whatever is at hand that has a role and a priority."""
+        return self.roster.segments if self.roster else self.report.rows
 
     def entry(self, position: int) -> Entry:
         if self.roster is None:
@@ -84,6 +90,9 @@ class Listing:
 
     def position_of(self, entry_id: str) -> int | None:
         return self.roster.position_of.get(entry_id) if self.roster else self._report_positions.get(entry_id)
+
+    def is_lost(self, position: int) -> bool:
+        return self.actions[position] in (Action.DROPPED, Action.TRUNCATED)
 
     @cached_property
     def actions(self) -> Sequence[Action | None]:
@@ -114,6 +123,11 @@ class Listing:
     @cached_property
     def demand(self) -> int:
         return self.plan.demand if self.plan else sum(self.sizes)
+
+    @cached_property
+    def largest_pinned(self) -> ReportRow | None:
+        pinned = [position for position, row in enumerate(self.members) if row.priority is Priority.PINNED]
+        return self.entry(max(pinned, key=self.sizes.__getitem__)).row if pinned else None
 
     @cached_property
     def _report_positions(self) -> dict[str, int]:

@@ -1,11 +1,12 @@
 """All that the screens draw, frozen at one moment."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tally_engine import FitConfig, Plan, Verification
-from tally_screens.model.listing import Comparison, Listing
-from tally_screens.model.whatif import WhatIf
+from tally_engine import FitConfig, Plan, ReportDiff, Verification
+from tally_screens.model.listing import Comparison, Listing, Roster
+from tally_screens.model.view import View
+from tally_screens.model.whatif import Edit, WhatIf
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class Proof:
     unreadable: Mapping[str, str] = field(default_factory=dict)
     has_key: bool = False
     verification: Verification | None = None
+    #: The command line names the files, and not only tally.toml.
+    named: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +28,14 @@ class Snapshot:
     title: str
     #: None until the inputs have been read once.
     listing: Listing | None = None
-    #: The settings as files and flags give them, and the changes that lie over them.
+    #: The positions that the table shows under `view`.
+    order: Sequence[int] = ()
+    view: View = field(default_factory=View)
+    #: The settings and segments as files and flags give them, and the changes that lie over them.
     base: FitConfig | None = None
+    #: The name that `--counter` takes for `base`'s counter, unless it is a file.
+    base_counter: str | None = None
+    files: Roster | None = None
     what_if: WhatIf = field(default_factory=WhatIf)
     #: Against the snapshot before this one.
     recent: Comparison | None = None
@@ -34,10 +43,25 @@ class Snapshot:
     baseline: Comparison | None = None
     baseline_is_set: bool = False
     proof: Proof = field(default_factory=Proof)
+    #: Against the older of two reports.
+    diff: ReportDiff | None = None
+    #: Warnings, figures that belong beside the budget, and what was assumed on the way to them.
     notes: tuple[str, ...] = ()
+    facts: tuple[str, ...] = ()
+    assumptions: tuple[str, ...] = ()
+    is_read: bool = False
+    #: Why the files are not being followed.
+    not_live: str | None = None
     #: Why the inputs cannot be read now. The listing is then the last good one.
     stale: str | None = None
 
     @property
     def plan(self) -> Plan | None:
         return self.listing.plan if self.listing else None
+
+    def original(self, segment_id: str) -> Edit:
+        """What can be edited of a segment, as the files give it."""
+        if self.files is None or (position := self.files.position_of.get(segment_id)) is None:
+            return Edit()
+        segment, left_out = self.files.segments[position], position in self.files.left_out
+        return Edit(priority=segment.priority, score=segment.score, pool=segment.pool, left_out=left_out)

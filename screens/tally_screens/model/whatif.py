@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, Self, TypedDict
 
-from tally_engine import Change, Counter, FitConfig, Priority, Segment, Strategy
+from tally_engine import Change, Counter, FitConfig, Fix, Priority, Segment, Strategy
 from tally_engine.advice.wording import score_text
 
 
@@ -40,15 +41,17 @@ class WhatIf:
     def __bool__(self) -> bool:
         return self != WhatIf()
 
-    def config(self, base: FitConfig, counter: Counter | None = None) -> FitConfig:
-        """`base` with these changes. It raises `ConfigError` if they cannot hold."""
+    def config(self, base: FitConfig, counter: Counter | None = None, *, check: bool = True) -> FitConfig:
+        """`base` with these changes. Unless `check` is off, a reserve that fills the window is a `ConfigError`."""
+        window = base.window if self.window is None else self.window
+        reserve = base.reserve if self.reserve is None else self.reserve
         quotas = {**base.pools, **self.quotas}
         order = dict.fromkeys([*self.pool_order, *quotas])
         return replace(
             base,
             counter=counter or base.counter,
-            window=base.window if self.window is None else self.window,
-            reserve=base.reserve if self.reserve is None else self.reserve,
+            window=window if check else max(window, reserve + 1),
+            reserve=reserve,
             truncate=self.truncate or base.truncate,
             compat=self.compat or base.compat,
             pools={pool: quota for pool in order if (quota := quotas.get(pool)) is not None},
@@ -60,8 +63,10 @@ class WhatIf:
     def with_edit(self, segment_id: str, edit: Edit) -> Self:
         return replace(self, edits={**self.edits, segment_id: self.edits.get(segment_id, Edit()) | edit})
 
-    def with_change(self, change: Change, segment: Segment) -> Self:
-        """One part of a fix for `segment`."""
+    def with_fix(self, fix: Fix, segment: Segment) -> Self:
+        return reduce(lambda so_far, change: so_far._with_change(change, segment), fix.changes, self)
+
+    def _with_change(self, change: Change, segment: Segment) -> Self:
         match change:
             case Change("quota", int(quota)) if segment.pool is not None:
                 return self.with_quota(segment.pool, quota)

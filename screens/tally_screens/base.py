@@ -1,0 +1,112 @@
+"""What every screen has: a snapshot to draw, help, and a way out."""
+
+from collections.abc import Callable, Iterator
+from typing import ClassVar
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.screen import Screen
+from textual.widgets import Footer
+
+from tally_screens.dialogs import Page
+from tally_screens.drawing.columns import plain
+from tally_screens.drawing.palette import Palette
+from tally_screens.drawing.status import remarks
+from tally_screens.model.snapshot import Snapshot
+from tally_screens.theming import palette_of
+from tally_screens.widgets.masthead import Masthead
+
+
+class SnapshotScreen(Screen[None]):
+    """A subclass composes its `panes` and fills them in `draw`."""
+
+    #: What the screen shows, for its help page.
+    ABOUT: ClassVar[str] = ""
+    SHOWS_BUDGET: ClassVar[bool] = True
+    ALLOW_IN_MAXIMIZED_VIEW = "Masthead, Footer"
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]
+    VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]
+    BINDINGS = [
+        Binding("i", "notes", "Notes", show=False, tooltip="Read every warning and assumption in full."),
+        Binding("escape", "back", "Back", tooltip="Return to the screen before."),
+        Binding("question_mark", "help", "Help", tooltip="Explain this screen and list its keys."),
+        Binding("q", "app.quit", "Quit", tooltip="Quit. With unsaved changes, ask first."),
+    ]
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__()
+        self.snapshot = snapshot
+        #: The id of the segment in focus when this screen opened, and how to hand another back.
+        self.selected: str | None = None
+        self.on_selected: Callable[[str], object] = lambda _: None
+        self._masthead = Masthead(budget=self.SHOWS_BUDGET)
+
+    @property
+    def palette(self) -> Palette:
+        return palette_of(self.app)
+
+    def panes(self) -> ComposeResult:
+        raise NotImplementedError
+
+    def draw(self) -> None:
+        raise NotImplementedError
+
+    def compose(self) -> ComposeResult:
+        yield self._masthead
+        yield from self.panes()
+        yield Footer(compact=True, show_command_palette=False)
+
+    def on_mount(self) -> None:
+        self.app.theme_changed_signal.subscribe(self, lambda _: self.show(self.snapshot))
+
+    def on_screen_resume(self) -> None:
+        self.call_next(lambda: self.show(self.snapshot))
+
+    def show(self, snapshot: Snapshot) -> None:
+        """A screen that is covered draws when it comes back."""
+        was, self.snapshot = self.snapshot, snapshot
+        if self.is_mounted and self.is_current:
+            self.show_progress(None)
+            self.draw()
+            if (was.plan is None) != (snapshot.plan is None):
+                self.refresh_bindings()
+
+    def show_progress(self, progress: tuple[int, int] | None) -> None:
+        self._masthead.show_snapshot(self.snapshot, progress)
+
+    def say(self, message: str) -> None:
+        self.notify(plain(message).plain, markup=False)
+
+    def commands(self) -> Iterator[Binding]:
+        """The bindings that apply now, one for each action. They feed the help and the command palette."""
+        first: dict[str, Binding] = {}
+        for active in self.active_bindings.values():
+            if active.binding.tooltip and active.node is not self.app:
+                first.setdefault(active.binding.tooltip, active.binding)
+        yield from first.values()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "back" or self.app.screen_stack[1:2] != [self]
+
+    def leave_with(self, entry_id: str) -> None:
+        self.app.pop_screen()
+        self.on_selected(entry_id)
+
+    def action_back(self) -> None:
+        self.app.pop_screen()
+
+    def action_notes(self) -> None:
+        notes = [*map(plain, self.snapshot.facts), *remarks(self.snapshot, self.palette)]
+        notes += map(plain, self.snapshot.assumptions)
+        if self.snapshot.base:
+            notes += (plain(f"What if: {change}") for change in self.snapshot.what_if.described(self.snapshot.base))
+        self.app.push_screen(Page("Notes", notes or [Text("There is nothing to note.")]))
+
+    def action_help(self) -> None:
+        keys = [(self.app.get_key_display(binding), binding.tooltip) for binding in self.commands()]
+        keys += [("j k ↓ ↑", "Move. g and G go to the ends."), ("tab", "Go to the next pane. The mouse works too.")]
+        keys.append(("^p", "Search all commands, or change the theme."))
+        lines = [Text.assemble((f"{key:>8}", f"bold {self.palette.accent}"), "  ", words) for key, words in keys]
+        about = [Text(paragraph) for paragraph in self.ABOUT.splitlines()]
+        self.app.push_screen(Page("Help", [*about, Text(), *lines]))

@@ -1,0 +1,100 @@
+"""The keys that change the budget. They are the same on every screen that shows a fit."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from enum import Enum
+from functools import partial
+from typing import Literal, TypeVar
+
+from textual.binding import Binding
+
+from tally_engine import FitConfig
+from tally_screens.base import SnapshotScreen
+from tally_screens.dialogs import Menu, Prompt
+from tally_screens.intents import Amend, Rewind
+from tally_screens.model.typed import parse_tokens
+from tally_screens.model.whatif import WhatIf
+
+_Choice = TypeVar("_Choice", bound=Enum)
+_COUNTERS = ("cl100k_base", "o200k_base", "estimate@4")
+_WINDOW = Binding.Group("Window", compact=True)
+
+
+def following(current: _Choice) -> _Choice:
+    """The member of an enum after `current`, and the first after the last."""
+    members = list(type(current))
+    return members[(members.index(current) + 1) % len(members)]
+
+
+def stepped(value: int, direction: int, scale: int) -> int:
+    """The next round figure from `value`, in steps of a sixteenth to a thirty-second of `scale`."""
+    step = 1 << max(0, (scale - (direction < 0)).bit_length() - 5)
+    return max(0, (value // step + 1) * step if direction > 0 else (value - 1) // step * step)
+
+
+class BudgetScreen(SnapshotScreen):
+    BINDINGS = [
+        Binding("plus,equals_sign", "window(1)", "Larger", key_display="+", group=_WINDOW, tooltip="Widen the window."),
+        Binding("minus", "window(-1)", "Smaller", group=_WINDOW, tooltip="Narrow the window."),
+        Binding("greater_than_sign", "scale(2)", "Double", show=False, tooltip="Double the window."),
+        Binding("less_than_sign", "scale(0.5)", "Halve", show=False, tooltip="Halve the window."),
+        Binding("w", "type('window')", "Window", show=False, tooltip="Type a window."),
+        Binding("right_square_bracket", "reserve(1)", "More reserve", show=False, tooltip="Raise the reserve."),
+        Binding("left_square_bracket", "reserve(-1)", "Less reserve", show=False, tooltip="Lower the reserve."),
+        Binding("r", "type('reserve')", "Reserve", show=False, tooltip="Type a reserve."),
+        Binding("t", "strategy", "Truncate", show=False, tooltip="Next strategy: none, tail, head, compress."),
+        Binding("c", "counter", "Counter", show=False, tooltip="Choose another counter."),
+        Binding("u,ctrl+z", "rewind('undo')", "Undo", show=False, tooltip="Undo the last change."),
+        Binding("U,ctrl+y", "rewind('redo')", "Redo", show=False, tooltip="Redo it."),
+        Binding("0", "rewind('reset')", "Reset", show=False, tooltip="Drop all changes, back to the files."),
+    ]
+    #: The actions that need inputs, which a report alone does not have.
+    NEED_INPUTS = frozenset({"window", "scale", "type", "reserve", "strategy", "counter", "rewind"})
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action in self.NEED_INPUTS and self.snapshot.base is None:
+            return False
+        return super().check_action(action, parameters)
+
+    def amend(self, change: Callable[[WhatIf], WhatIf]) -> None:
+        self.post_message(Amend(lambda what_if, _: change(what_if)))
+
+    def action_window(self, direction: int) -> None:
+        self._set_window(lambda config: stepped(config.window, direction, config.window))
+
+    def action_scale(self, factor: float) -> None:
+        self._set_window(lambda config: int(config.window * factor))
+
+    def action_reserve(self, direction: int) -> None:
+        def change(what_if: WhatIf, config: FitConfig) -> WhatIf:
+            return replace(what_if, reserve=stepped(config.reserve, direction, max(2, config.window // 2)))
+
+        self.post_message(Amend(change))
+
+    def action_type(self, setting: str) -> None:
+        assert self.snapshot.base is not None
+
+        def parse(text: str) -> Callable[[WhatIf], WhatIf]:
+            change: Callable[[WhatIf], WhatIf] = partial(replace, **{setting: parse_tokens(text)})
+            if self.snapshot.base:
+                change(self.snapshot.what_if).config(self.snapshot.base)
+            return change
+
+        value = str(getattr(self.snapshot.what_if.config(self.snapshot.base), setting))
+        self.app.push_screen(Prompt(setting.title(), "Tokens, such as 8192 or 128k.", parse, self.amend, value))
+
+    def action_strategy(self) -> None:
+        self.post_message(Amend(lambda what_if, config: replace(what_if, truncate=following(config.truncate))))
+
+    def action_counter(self) -> None:
+        def use(name: str | None) -> None:
+            self.amend(lambda what_if: replace(what_if, counter=name))
+
+        choices = [(name, partial(use, name)) for name in _COUNTERS]
+        self.app.push_screen(Menu("Counter", [*choices, ("as the files and flags say", partial(use, None))]))
+
+    def action_rewind(self, how: Literal["undo", "redo", "reset"]) -> None:
+        self.post_message(Rewind(how))
+
+    def _set_window(self, window: Callable[[FitConfig], int]) -> None:
+        self.post_message(Amend(lambda what_if, config: replace(what_if, window=window(config))))

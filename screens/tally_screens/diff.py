@@ -1,0 +1,32 @@
+"""The screen that compares two reports."""
+
+from textual.app import ComposeResult
+
+from tally_screens.base import SnapshotScreen
+from tally_screens.drawing.diff import pools_table, segments_table, settings_table
+from tally_screens.model.snapshot import Snapshot
+from tally_screens.widgets.rows import Rows
+
+
+class DiffScreen(SnapshotScreen):
+    ABOUT = (
+        "What differs between two reports. The bar is that of the new one. "
+        "Segments are paired by role, so one that only moved is no change."
+    )
+    AUTO_FOCUS = "#segments"
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot)
+        self._settings, self._pools = Rows(classes="pane minor"), Rows(classes="pane least")
+        self._segments = Rows(id="segments", classes="pane")
+
+    def panes(self) -> ComposeResult:
+        for title, rows in (("Settings", self._settings), ("Pools", self._pools), ("Segments", self._segments)):
+            rows.border_title = title
+            yield rows
+
+    def draw(self) -> None:
+        if (diff := self.snapshot.diff) is not None:
+            self._settings.show(settings_table(diff, self.palette))
+            self._pools.show(pools_table(diff, self.palette))
+            self._segments.show(segments_table(diff, self.palette))

@@ -1,0 +1,91 @@
+"""Lines of aligned cells, and bars."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from rich.text import Text
+
+from tally_screens.model.safe import visible
+
+Cell = str | Text
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    #: None takes the rest of the line. Users' text goes there, as terminals disagree on some widths.
+    width: int | None = None
+    right: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows that are drawn one at a time, so that their number does not matter."""
+
+    size: int
+    #: From a row's number and the width to its line.
+    row: Callable[[int, int], Text]
+    heading: Callable[[int], Text] | None = None
+    #: What stands there when there are no rows.
+    empty: str = ""
+
+    @staticmethod
+    def of(columns: Sequence[Column], size: int, cells: Callable[[int], Iterable[Cell]], empty: str = "") -> "Table":
+        heading = line(columns, [column.title for column in columns])
+        return Table(size, lambda number, _: line(columns, cells(number)), lambda _: heading, empty)
+
+    @staticmethod
+    def of_lines(lines: Sequence[Text], empty: str = "") -> "Table":
+        return Table(len(lines), lambda number, _: lines[number], empty=empty)
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Any text, users' included, as one line that is neither markup nor a command to the terminal."""
+    return Text(visible(text), style)
+
+
+def line(columns: Sequence[Column], cells: Iterable[Cell]) -> Text:
+    """A column of no width is left out."""
+    parts = []
+    for column, cell in zip(columns, cells, strict=True):
+        if column.width != 0:
+            text = plain(cell) if isinstance(cell, str) else cell
+            parts.append(text if column.width is None else fitted(text, column.width, right=column.right))
+    return Text("  ").join(parts)
+
+
+def fitted(text: Text, width: int, *, right: bool = False) -> Text:
+    """`text` padded, or shortened with an ellipsis, to exactly `width` cells."""
+    result = Text.assemble(text)
+    result.truncate(max(0, width), overflow="ellipsis" if width > 0 else "crop")
+    (result.pad_left if right else result.pad_right)(width - result.cell_len)
+    return result
+
+
+def spread(left: Text, right: Text, width: int) -> Text:
+    """`right` at the end of the line, and as much of `left` as there is room for."""
+    return Text.assemble(fitted(left, width - right.cell_len - 1), " ", right)
+
+
+def joined(parts: Iterable[Cell], separator: str = " · ") -> Text:
+    return Text(separator).join(plain(part) if isinstance(part, str) else part for part in parts if part)
+
+
+def bar(parts: Sequence[tuple[int, str, str]], width: int, scale: int | None = None) -> Text:
+    """Each (amount, glyph, style) in proportion. While there is room, no amount is too small to see."""
+    parts = [part for part in parts if part[0] > 0]
+    total = sum(amount for amount, _, _ in parts)
+    if not parts or width <= 0:
+        return Text(" " * width)
+    cells = min(width, max(len(parts), round(width * total / max(total, scale or 0))))
+    text, drawn, so_far = Text(), 0, 0
+    for number, (amount, glyph, style) in enumerate(parts, 1):
+        so_far += amount
+        edge = max(drawn, min(max(drawn + 1, round(cells * so_far / total)), cells - (len(parts) - number)))
+        text.append(glyph * (edge - drawn), style)
+        drawn = edge
+    return text.append(" " * (width - drawn))
+
+
+def digits(number: int) -> int:
+    return len(f"{number:,}")

@@ -1,0 +1,73 @@
+"""How two reports differ."""
+
+from rich.text import Text
+
+from tally_engine import PoolRow, ReportDiff, ReportRow
+from tally_screens.drawing.columns import Cell, Column, Table, joined
+from tally_screens.drawing.palette import FATE_WIDTH, Palette
+from tally_screens.drawing.segments import tokens_text
+
+_POOL_FIGURES = ("quota", "demand", "used", "borrowed", "lent")
+
+
+def _value(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else f"{value:,}" if isinstance(value, int) else str(value)
+
+
+def _signed(change: int, palette: Palette) -> Text:
+    return Text(f"{change:+,}", palette.good if change > 0 else palette.bad) if change else Text()
+
+
+def settings_table(diff: ReportDiff, palette: Palette) -> Table:
+    def cells(number: int) -> list[Cell]:
+        change = diff.settings[number]
+        old, new = change.old, change.new
+        delta = _signed(new - old, palette) if type(old) is int and type(new) is int else ""
+        return [change.name, joined([f"{_value(old)} → {_value(new)}", delta], "  ")]
+
+    columns = [Column("setting", 11), Column("old → new")]
+    return Table.of(columns, len(diff.settings), cells, "The settings and totals are the same.")
+
+
+def pools_table(diff: ReportDiff, palette: Palette) -> Table:
+    def words(old: PoolRow | None, new: PoolRow | None) -> str:
+        if old is None or new is None:
+            return f"added, with quota {new.quota:,}" if new else "removed"
+        pairs = ((name, getattr(old, name), getattr(new, name)) for name in _POOL_FIGURES)
+        return ", ".join(f"{name} {was:,} → {now:,}" for name, was, now in pairs if was != now)
+
+    def cells(number: int) -> list[Cell]:
+        change = diff.pools[number]
+        return [change.name, words(change.old, change.new)]
+
+    name = Column("pool", max([11, *(len(change.name) for change in diff.pools)]))
+    return Table.of([name, Column("old → new")], len(diff.pools), cells, "The pools are the same.")
+
+
+def segments_table(diff: ReportDiff, palette: Palette) -> Table:
+    rows = [row for change in diff.segments for row in (change.old, change.new) if row]
+    tokens = max([6, *(len(tokens_text(row)) for row in rows)])
+    index = max([1, *(len(str(row.index)) for row in rows)])
+
+    def side(row: ReportRow | None) -> list[Cell]:
+        return [str(row.index), palette.fate(row.action), tokens_text(row)] if row else ["", "absent", ""]
+
+    def cells(number: int) -> list[Cell]:
+        change = diff.segments[number]
+        old, new = change.old, change.new
+        names = ("priority", "strategy", "dropped_in", "omitted") if old and new and old.action is new.action else ()
+        others = (
+            f"{name.replace('dropped_in', 'round')} {getattr(old, name)} → {getattr(new, name)}"
+            for name in names or ("priority",) * bool(old and new)
+            if getattr(old, name) != getattr(new, name) and None not in (getattr(old, name), getattr(new, name))
+        )
+        role = joined([change.role, Text(", ".join(others), palette.muted)], "  ")
+        return [*side(old), *side(new), _signed(change.token_change, palette), role]
+
+    sides = [
+        column
+        for title in ("old", "new")
+        for column in (Column("#", index, True), Column(title, FATE_WIDTH - 1), Column("tokens", tokens, True))
+    ]
+    columns = [*sides, Column("change", tokens + 1, True), Column("role")]
+    return Table.of(columns, len(diff.segments), cells, "No segment changed its fate or size.")

@@ -1,0 +1,92 @@
+"""What eats the budget."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from rich.text import Text
+
+from tally_engine import Plan
+from tally_engine.advice.wording import listed
+from tally_screens.drawing.columns import Cell, Column, Table, bar, digits
+from tally_screens.drawing.palette import FATE_WIDTH, Palette
+
+_BAR = 18
+
+
+@dataclass(frozen=True)
+class Eaters:
+    plan: Plan
+    #: Indexes, the largest segment first.
+    by_size: list[int]
+    #: The indexes of each text that occurs more than once, the most wasteful first.
+    duplicates: list[list[int]]
+
+
+def eaters_of(plan: Plan) -> Eaters:
+    counts = plan.segments.counts(plan.config.counter)
+    sizes = [count + segment.overhead for count, segment in zip(counts, plan.segments, strict=True)]
+    by_text: dict[bytes, list[int]] = defaultdict(list)
+    for index, segment in enumerate(plan.segments):
+        by_text[segment.data].append(index)
+    duplicates = [indexes for text, indexes in by_text.items() if text and len(indexes) > 1]
+    duplicates.sort(key=lambda indexes: sizes[indexes[0]] * (len(indexes) - 1), reverse=True)
+    return Eaters(plan, sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True), duplicates)
+
+
+def largest_segments(eaters: Eaters, palette: Palette) -> Table:
+    plan = eaters.plan
+    top = plan.rows[eaters.by_size[0]].original_tokens if eaters.by_size else 0
+
+    def cells(number: int) -> list[Cell]:
+        row = plan.rows[eaters.by_size[number]]
+        share = _share(row.tokens, row.original_tokens, top, plan, palette)
+        return [*share, palette.fate(row.action), f"#{row.index} {row.role}"]
+
+    return Table.of([*_columns(plan), Column("fate", FATE_WIDTH), Column("segment")], len(eaters.by_size), cells)
+
+
+def largest_pools(plan: Plan, palette: Palette) -> Table:
+    pools = [(pool.demand, pool.used, pool.name) for pool in plan.pools]
+    rest = plan.demand - sum(pool.demand for pool in plan.pools), plan.used - sum(pool.used for pool in plan.pools)
+    pools = sorted(pools + [(*rest, "(in no pool)")] * bool(pools and rest[0]), reverse=True)
+
+    def cells(number: int) -> list[Cell]:
+        demand, used, name = pools[number]
+        return [*_share(used, demand, pools[0][0], plan, palette), name]
+
+    return Table.of([*_columns(plan), Column("pool")], len(pools), cells, "No pools.")
+
+
+def duplicates(eaters: Eaters, palette: Palette) -> Table:
+    plan = eaters.plan
+
+    def cells(number: int) -> list[Cell]:
+        indexes = eaters.duplicates[number]
+        entered = [plan.rows[index].tokens for index in indexes]
+        wasted = sum(entered) - max(entered)
+        size = f"{plan.rows[indexes[0]].original_tokens:,}"
+        return [
+            size,
+            f"{len(indexes):,}",
+            Text(f"{wasted:,}", palette.warning if wasted else ""),
+            listed(plan, indexes),
+        ]
+
+    figure = max(6, digits(plan.demand))
+    columns = [Column("tokens", figure, True), Column("copies", 7, True), Column("wasted", figure, True), Column("")]
+    return Table.of(columns, len(eaters.duplicates), cells, "No two segments hold the same bytes.")
+
+
+def _columns(plan: Plan) -> list[Column]:
+    figure = max(5, digits(plan.demand))
+    return [
+        Column("asked", figure, True),
+        Column("share", 5, True),
+        Column("in", figure, True),
+        Column("█ in ░ lost", _BAR),
+    ]
+
+
+def _share(used: int, asked: int, top: int, plan: Plan, palette: Palette) -> list[Cell]:
+    picture = bar([(used, "█", palette.good), (asked - used, "░", palette.bad)], _BAR, top)
+    return [f"{asked:,}", f"{asked / max(1, plan.demand):.0%}", f"{used:,}", picture]

@@ -1,0 +1,47 @@
+"""The inspector's overview, drawn once."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from tally_engine import ReportDiff
+from tally_screens.drawing import diff
+from tally_screens.drawing.budget import budget_bar, legend, settings, summary
+from tally_screens.drawing.columns import Table, joined, plain
+from tally_screens.drawing.palette import Palette
+from tally_screens.drawing.pools import pool_table
+from tally_screens.drawing.segments import segment_table
+from tally_screens.drawing.status import alarms, proof_badges, remarks, title_line
+from tally_screens.model.snapshot import Snapshot
+
+# In a log a long line is better than a missing column.
+_ANY_WIDTH = 1000
+
+
+def overview(snapshot: Snapshot, palette: Palette, width: int) -> Iterator[Text]:
+    listing = snapshot.listing
+    yield title_line(snapshot, palette, width)
+    if listing:
+        yield budget_bar(listing, palette, width)
+        yield legend(listing, palette)
+        yield joined([summary(listing, palette), settings(listing, palette)])
+    yield from map(plain, snapshot.facts)
+    yield proof_badges(snapshot, palette)
+    yield from alarms(snapshot, palette)
+    yield from remarks(snapshot, palette)
+    yield from table_lines(segment_table(snapshot, palette, previews=snapshot.plan is None), palette)
+    yield from table_lines(pool_table(listing, palette), palette)
+
+
+def differences(changes: ReportDiff, palette: Palette) -> list[Text]:
+    tables = (draw(changes, palette) for draw in (diff.settings_table, diff.pools_table, diff.segments_table))
+    return [line for table in tables for line in table_lines(table, palette)][1:]
+
+
+def table_lines(table: Table, palette: Palette) -> Iterator[Text]:
+    """The whole table after a blank line, or nothing if it has no rows."""
+    if table.size:
+        yield Text()
+        if table.heading:
+            yield Text.assemble(table.heading(_ANY_WIDTH), style=palette.muted)
+        yield from (table.row(number, _ANY_WIDTH) for number in range(table.size))

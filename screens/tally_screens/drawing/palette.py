@@ -1,0 +1,43 @@
+"""The colours, glyphs and words that mean the same everywhere."""
+
+from dataclasses import dataclass
+
+from rich.text import Text
+
+from tally_engine import Action
+
+#: None is a segment that is left out.
+FATES = {
+    Action.KEPT: ("✓", "kept"),
+    Action.TRUNCATED: ("✂", "cut"),
+    Action.DROPPED: ("✗", "dropped"),
+    None: ("–", "left out"),
+}
+FATE_WIDTH = 10
+
+
+@dataclass(frozen=True)
+class Palette:
+    """Rich styles. The defaults are the terminal's own colours, for output outside the app."""
+
+    good: str = "green"
+    warning: str = "yellow"
+    bad: str = "red"
+    accent: str = "blue"
+    muted: str = "dim"
+    alarm: str = "bold reverse red"
+    caution: str = "reverse yellow"
+    #: Backgrounds that tell neighbouring tokens apart.
+    tints: tuple[str, ...] = ("", "reverse")
+
+    def of(self, action: Action | None) -> str:
+        styles = {Action.KEPT: self.good, Action.TRUNCATED: self.warning, Action.DROPPED: self.bad, None: self.muted}
+        return styles[action]
+
+    def fate(self, action: Action | None) -> Text:
+        return Text(" ".join(FATES[action]), self.of(action))
+
+    def verdict(self, passed: bool | None, words: tuple[str, str] = ("passed", "failed")) -> Text:
+        if passed is None:
+            return Text("? not checked", self.muted)
+        return Text(f"✓ {words[0]}", self.good) if passed else Text(f"✗ {words[1]}", f"bold {self.bad}")

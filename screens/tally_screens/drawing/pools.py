@@ -1,0 +1,63 @@
+"""The pool ledger."""
+
+from rich.text import Text
+
+from tally_engine import PoolRow
+from tally_screens.drawing.columns import Cell, Column, Table, bar, digits, joined, line, plain
+from tally_screens.drawing.palette import Palette
+from tally_screens.model.listing import Listing
+
+_WIDEST_NAME = 16
+_ROOM_FOR_LOANS = 34
+_BAR_WIDTHS = range(6, 31)
+
+
+def pool_table(listing: Listing | None, palette: Palette) -> Table:
+    if listing is None or not listing.report.pools:
+        return Table.of_lines([], "No pools. A pool gives some segments a quota of their own.")
+    pools = listing.report.pools
+    scale = max(max(pool.used, pool.quota + pool.borrowed) for pool in pools)
+    name = Column("pool", min(_WIDEST_NAME, max(4, *(len(pool.name) for pool in pools))))
+    figures = [
+        Column("used/quota", max(10, 2 * digits(scale) + 1), right=True),
+        Column("asked", max(5, *(digits(pool.demand) for pool in pools)), right=True),
+    ]
+
+    def columns(width: int) -> list[Column]:
+        room = width - sum((column.width or 0) + 2 for column in (name, *figures)) - _ROOM_FOR_LOANS
+        return [name, Column("", min(max(room, _BAR_WIDTHS[0]), _BAR_WIDTHS[-1])), *figures, Column("loans")]
+
+    def row(number: int, width: int) -> Text:
+        pool, layout = pools[number], columns(width)
+        picture = _picture(pool, palette, layout[1].width or 0, scale)
+        asked = Text(f"{pool.demand:,}", palette.warning if pool.demand > pool.used else palette.muted)
+        used = f"{pool.used:,}/{pool.quota:,}"
+        return line(layout, [pool.name, picture, used, asked, joined(_loans(pool, listing, palette), "  ")])
+
+    return Table(len(pools), row, lambda width: line(columns(width), [column.title for column in columns(width)]))
+
+
+def _picture(pool: PoolRow, palette: Palette, width: int, scale: int) -> Text:
+    own = min(pool.used, pool.quota)
+    on_loan = min(pool.used - own, pool.borrowed)
+    parts = [
+        (own, "█", palette.good),
+        (on_loan, "▒", palette.accent),
+        (pool.used - own - on_loan, "!", palette.alarm),
+        (pool.quota - own - pool.lent + pool.borrowed - on_loan, "·", palette.muted),
+        (pool.lent, "░", palette.accent),
+    ]
+    return bar(parts, width, scale)
+
+
+def _loans(pool: PoolRow, listing: Listing, palette: Palette) -> list[Cell]:
+    if listing.plan is None:
+        moves = [f"← {pool.borrowed:,} borrowed"] * bool(pool.borrowed) + [f"→ {pool.lent:,} lent"] * bool(pool.lent)
+    else:
+        loans = listing.plan.loans
+        moves = [f"← {loan.amount:,} from {loan.lender}" for loan in loans if loan.borrower == pool.name]
+        moves += [f"→ {loan.amount:,} to {loan.borrower}" for loan in loans if loan.lender == pool.name]
+    cells: list[Cell] = [plain(move, palette.accent) for move in moves]
+    if (over := pool.used - pool.quota - pool.borrowed) > 0:
+        cells.append(Text(f"! {over:,} over, which cannot be dropped", palette.bad))
+    return cells

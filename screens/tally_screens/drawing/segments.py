@@ -1,0 +1,101 @@
+"""The segment table."""
+
+from rich.text import Text
+
+from tally_engine import Action, Priority, ReportRow
+from tally_engine.advice.wording import score_text
+from tally_screens.drawing.columns import Cell, Column, Table, digits, line, plain
+from tally_screens.drawing.palette import FATE_WIDTH, Palette
+from tally_screens.model.listing import Entry
+from tally_screens.model.snapshot import Snapshot
+
+_WIDEST_NAME = 12
+_PREVIEW_BYTES = 400
+_ROOM_FOR_ROLES = 16
+#: The columns that give way, in this order, when there is no room left for the role.
+_EXPENDABLE = ("group", "score", "pool", "priority")
+
+
+def segment_table(snapshot: Snapshot, palette: Palette, *, previews: bool = True) -> Table:
+    listing = snapshot.listing
+    if listing is None:
+        return Table.of_lines([])
+    columns, order = _columns(snapshot), snapshot.order
+
+    def row(number: int, width: int) -> Text:
+        entry = listing.entry(order[number])
+        return line(_within(columns, width), _cells(entry, snapshot, palette, previews))
+
+    def heading(width: int) -> Text:
+        return line(_within(columns, width), [column.title for column in columns])
+
+    return Table(len(order), row, heading, "No segment matches. Escape shows them all.")
+
+
+def tokens_text(row: ReportRow) -> str:
+    return f"{row.original_tokens:,}" + f"→{row.tokens:,}" * (row.action is Action.TRUNCATED)
+
+
+def preview(data: bytes) -> str:
+    return " ".join(data[:_PREVIEW_BYTES].decode(errors="ignore").split())
+
+
+def _columns(snapshot: Snapshot) -> list[Column]:
+    listing = snapshot.listing
+    assert listing is not None
+    roster, pools = listing.roster, listing.report.pools
+    cuts = (len(tokens_text(row)) for row in listing.truncated)
+    pool_width = min(_WIDEST_NAME, max(4, *(len(pool.name) for pool in pools))) if pools else 0
+    return [
+        Column("#", len(str(listing.size)) + 1, right=True),
+        Column("fate", FATE_WIDTH if roster and roster.left_out else FATE_WIDTH - 1),
+        Column("priority", 8),
+        Column("pool", pool_width if roster else 0),
+        Column("score", min(_WIDEST_NAME, max(5, roster.score_width)) if roster and roster.score_width else 0, True),
+        Column("group", min(_WIDEST_NAME, max(5, roster.group_width)) if roster and roster.group_width else 0),
+        Column("tokens", max(6, digits(listing.demand), *cuts), right=True),
+        Column("change", max(6, digits(listing.demand) + 1) if snapshot.baseline else 0, right=True),
+        Column("role"),
+    ]
+
+
+def _within(columns: list[Column], width: int) -> list[Column]:
+    for title in _EXPENDABLE:
+        if sum(column.width + 2 for column in columns if column.width) + _ROOM_FOR_ROLES > width:
+            columns = [Column(title, 0) if column.title == title else column for column in columns]
+    return columns
+
+
+def _cells(entry: Entry, snapshot: Snapshot, palette: Palette, previews: bool) -> list[Cell]:
+    row, segment, edit = entry.row, entry.segment, snapshot.what_if.edits.get(entry.id, {})
+
+    def editable(name: str, text: str, style: str = "") -> Text:
+        return plain(text, f"underline {palette.warning}" if name in edit else style)
+
+    changed = snapshot.recent and entry.position in snapshot.recent.changed
+    role = plain(entry.role, "" if row and row.action is not Action.DROPPED else palette.muted)
+    if previews:
+        role = Text.assemble(role, "  ", plain(preview(segment.data) if segment else _reason(row), palette.muted))
+    return [
+        Text.assemble(("•" if changed else "", f"bold {palette.warning}"), str(row.index) if row else ""),
+        palette.fate(row.action if row else None),
+        editable("priority", entry.priority, palette.accent if entry.priority is Priority.PINNED else ""),
+        editable("pool", (segment and segment.pool) or "-"),
+        editable("score", score_text(segment.score) if segment and (segment.score or "score" in edit) else "-"),
+        plain((segment and segment.group) or "-", palette.muted),
+        tokens_text(row) if row else "",
+        _change(entry, snapshot, palette),
+        role,
+    ]
+
+
+def _reason(row: ReportRow | None) -> str:
+    return row.reason if row and row.action is not Action.KEPT else ""
+
+
+def _change(entry: Entry, snapshot: Snapshot, palette: Palette) -> Cell:
+    if snapshot.baseline is None:
+        return ""
+    earlier = snapshot.baseline.earlier(entry)
+    change = (entry.row.tokens if entry.row else 0) - (earlier.tokens if earlier else 0)
+    return Text(f"{change:+,}", palette.good if change > 0 else palette.bad) if change else ""

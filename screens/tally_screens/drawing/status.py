@@ -1,0 +1,96 @@
+"""The title line, and the banners that say what is wrong or changed."""
+
+from collections.abc import Iterator
+
+from rich.text import Text
+
+from tally_engine.advice.wording import plural
+from tally_screens.drawing.budget import counter_label
+from tally_screens.drawing.columns import joined, plain, spread
+from tally_screens.drawing.palette import Palette
+from tally_screens.model.listing import Comparison, Listing
+from tally_screens.model.snapshot import Snapshot
+
+_MOST_CHANGES_NAMED = 6
+
+
+def title_line(snapshot: Snapshot, palette: Palette, width: int, state: Text | None = None) -> Text:
+    left = Text.assemble(("tally", f"bold {palette.accent}"), "  ", plain(snapshot.title, "bold"))
+    counter = counter_label(snapshot.listing.report, palette) if snapshot.listing else ""
+    return spread(left, joined([counter, state or ""], "   "), width)
+
+
+def liveness(snapshot: Snapshot, palette: Palette, progress: tuple[int, int] | None) -> Text:
+    if progress:
+        return Text(f"◌ counting {progress[0] * 100 // max(1, progress[1])}%", palette.warning)
+    if snapshot.stale:
+        return Text("■ stale", f"bold {palette.bad}")
+    if snapshot.not_live:
+        return Text("○ not live", palette.warning)
+    return Text("● live", palette.good) if snapshot.is_read else Text("◌ reading", palette.muted)
+
+
+def proof_badges(snapshot: Snapshot, palette: Palette) -> Text:
+    result = snapshot.proof.verification
+    if result is None:
+        return Text("digest, seal and recompute: ? not checked", palette.muted)
+    badges = []
+    for name, level, passed in (
+        ("digest", "consistent", result.consistent),
+        ("seal", "sealed", result.sealed),
+        ("recomputed", "recomputed", result.recomputed),
+    ):
+        failure = next((check for check in result.problems if check.level == level), None)
+        if failure:
+            badges.append(Text(f"{name} ✗ {failure.file} line {failure.line}", f"bold {palette.bad}"))
+        elif passed is None:
+            badges.append(Text(f"{name} ? not checked", palette.muted))
+        elif level == "consistent" and not (result.sealed or result.recomputed):
+            badges.append(Text(f"{name} ≈ unproven", palette.warning))
+        else:
+            badges.append(Text(f"{name} ✓", palette.good))
+    return joined(badges, "  ")
+
+
+def banner(label: str, style: str, message: str) -> Text:
+    return Text.assemble((f" {label} ", style), " ", plain(message))
+
+
+def alarms(snapshot: Snapshot, palette: Palette) -> Iterator[Text]:
+    if snapshot.stale:
+        last = " This is the last good plan." if snapshot.listing else ""
+        yield banner("STALE", palette.alarm, f"{snapshot.stale}.{last}")
+    if snapshot.listing and snapshot.listing.report.overflow:
+        yield banner("OVERFLOW", palette.alarm, _overflow(snapshot.listing))
+    if snapshot.what_if and snapshot.base:
+        changes = list(snapshot.what_if.described(snapshot.base))
+        more = len(changes) - _MOST_CHANGES_NAMED
+        listed = " · ".join(changes[:_MOST_CHANGES_NAMED]) + f" · {more:,} more" * (more > 0)
+        effect = "" if snapshot.baseline_is_set or not snapshot.baseline else f"  ⇒ {_effect(snapshot.baseline)}"
+        yield banner("WHAT IF", palette.caution, listed + effect)
+    if snapshot.baseline_is_set:
+        effect = _effect(snapshot.baseline) if snapshot.baseline else "this very plan"
+        yield banner("BASELINE", f"reverse {palette.accent}", effect)
+
+
+def remarks(snapshot: Snapshot, palette: Palette) -> Iterator[Text]:
+    for note in (*snapshot.proof.unreadable.values(), *snapshot.notes, *filter(None, [snapshot.not_live])):
+        yield plain(f"⚠ {note}", palette.warning)
+
+
+def _overflow(listing: Listing) -> str:
+    report = listing.report
+    over = report.used - report.input_limit
+    advice = f"Raise the window to {report.window + over:,}"
+    if over <= report.reserve:
+        advice += f", lower the reserve to {report.reserve - over:,}"
+    largest = listing.largest_pinned
+    if largest:
+        advice += f", or shorten or unpin #{largest.index} {largest.role} ({largest.tokens:,})"
+    return f"What cannot be dropped is {over:,} over the input limit of {report.input_limit:,}. {advice}."
+
+
+def _effect(comparison: Comparison) -> str:
+    change = comparison.after.report.used - comparison.before.report.used
+    fates = f"{plural(len(comparison.changed), 'segment')} changed fate" if comparison.changed else "no fate changed"
+    return f"{fates}, {change:+,} tokens" if change else fates

@@ -1,0 +1,50 @@
+"""Fates across window sizes. Every column is a real fit."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from rich.text import Text
+
+from tally_engine import Action, Plan, PoolRow
+from tally_screens.drawing.columns import Table, fitted, joined, plain, spread
+from tally_screens.drawing.palette import Palette
+
+NAME_WIDTH = 24
+_GLYPHS = {Action.KEPT: "█", Action.TRUNCATED: "▒", Action.DROPPED: "·"}
+
+
+def sweep_table(plan: Plan, fits: Sequence[Plan], palette: Palette, *, by_pool: bool) -> Table:
+    def action(fit: Plan, number: int) -> Action:
+        return _pool_fate(fit.pools[number]) if by_pool else fit.rows[number].action
+
+    @lru_cache(maxsize=256)
+    def row(number: int, _: int) -> Text:
+        name = plan.pools[number].name if by_pool else f"{number} {plan.segments[number].role}"
+        text = Text.assemble(fitted(plain(name), NAME_WIDTH - 1), " ")
+        for fit in fits:
+            fate, current = action(fit, number), fit.config.window == plan.config.window
+            glyph = "┃" if current and fate is Action.KEPT else _GLYPHS[fate]
+            text.append(glyph, palette.of(fate) + " reverse" * (current and fate is not Action.KEPT))
+        return text
+
+    def heading(_: int) -> Text:
+        marks = ("▼" if fit.config.window == plan.config.window else "!" if fit.overflow else " " for fit in fits)
+        return Text.assemble(("pool" if by_pool else "segment").ljust(NAME_WIDTH), ("".join(marks), palette.warning))
+
+    return Table(len(plan.pools if by_pool else plan.segments), row, heading, "No pools. Press o for the segments.")
+
+
+def sweep_axis(fits: Sequence[Plan], palette: Palette) -> list[Text]:
+    words = (("whole", Action.KEPT), ("cut", Action.TRUNCATED), ("dropped", Action.DROPPED))
+    keys = [Text.assemble((_GLYPHS[action], palette.of(action)), f" {word}") for word, action in words]
+    axis = ""
+    for column, fit in enumerate(fits):
+        tick = f"╷{fit.config.window:,} "
+        if column >= len(axis) and column % 10 == 0 and column + len(tick) <= len(fits):
+            axis = axis.ljust(column) + tick
+    legend = joined([*keys, Text("▼ this window", palette.warning), Text("! overflow", palette.warning)], "  ")
+    return [legend, Text.assemble(spread(Text("window"), Text(), NAME_WIDTH), axis, style=palette.muted)]
+
+
+def _pool_fate(pool: PoolRow) -> Action:
+    return Action.KEPT if pool.used == pool.demand else Action.TRUNCATED if pool.used else Action.DROPPED

@@ -1,0 +1,266 @@
+"""The main screen: the segments, the pools, and the selected segment's reason and text."""
+
+from bisect import bisect_left
+from dataclasses import replace
+from functools import partial
+from importlib import import_module
+
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Container, Vertical
+from textual.widgets import Input
+
+from tally_engine import BpeCounter, Priority
+from tally_screens import editing
+from tally_screens.budget_keys import BudgetScreen, following
+from tally_screens.dialogs import Menu, label
+from tally_screens.drawing.pools import pool_table
+from tally_screens.drawing.segments import segment_table
+from tally_screens.intents import Copy, Export, Look, Save, ToggleBaseline
+from tally_screens.model.listing import Entry
+from tally_screens.model.passages import passages_of
+from tally_screens.model.snapshot import Snapshot
+from tally_screens.model.view import Only, Sort, View
+from tally_screens.model.whatif import Edit
+from tally_screens.widgets.rows import Rows
+from tally_screens.widgets.text_pane import TextPane
+from tally_screens.widgets.why_pane import WhyPane
+
+_FIX_KEYS = [
+    Binding(str(number), f"fix({number})", "Fix", show=False, key_display="1-9", tooltip="Apply that fix.")
+    for number in range(1, 10)
+]
+
+
+class InspectorScreen(BudgetScreen):
+    ABOUT = (
+        "Round 1 fits all segments to the window less the reserve. Round 2 fits each pool to its quota plus what "
+        "it can borrow. Oldest goes first, then middle, then newest, the lowest score first. Pinned never goes.\n"
+        "Select a dropped or cut row to see why, and press a fix's number to apply it. "
+        "Changes lie over the files until you save them.\n"
+        "• marks a row whose fate just changed. In a pool's bar, ▒ is borrowed and ░ is lent."
+    )
+    CSS_PATH = "inspector.tcss"
+    AUTO_FOCUS = "#segments"
+    BINDINGS = [
+        Binding("enter", "zoom", "Text", tooltip="Fill the screen with the segment's text, or with this pane."),
+        Binding("n", "next_lost(1)", "Next lost", tooltip="Go to the next dropped or cut segment."),
+        Binding("N", "next_lost(-1)", "Previous lost", show=False, tooltip="Go to the previous one."),
+        *_FIX_KEYS,
+        Binding("slash", "find", "Find", show=False, tooltip="Search roles, pools and text."),
+        Binding("d", "only", "Filter", show=False, tooltip="Next filter: dropped or cut, kept, changed, all."),
+        Binding("S", "sort", "Sort", show=False, tooltip="Next order: size, fate, priority, role, index."),
+        Binding("z", "tokens", "Tokens", show=False, tooltip="Colour the tokens of the text."),
+        Binding("e", "edit", "Edit", tooltip="Change the segment's priority, score or pool, or the selected pool."),
+        Binding("p", "pin", "Pin", show=False, tooltip="Pin or unpin the segment."),
+        Binding("x", "leave_out", "Leave out", show=False, tooltip="Leave the segment out, or put it back."),
+        Binding("o", "pools", "Pools", show=False, tooltip="Go to the pools, or add the first."),
+        Binding("b", "baseline", "Baseline", show=False, tooltip="Compare with this plan from now on, or stop."),
+        Binding("m", "open('sweep')", "Sweep", show=False, tooltip="Map every fate over all window sizes."),
+        Binding("y", "open('replay')", "Replay", show=False, tooltip="Replay the fit, step by step."),
+        Binding("l", "open('largest')", "Largest", show=False, tooltip="See what eats the budget, and duplicates."),
+        Binding("v", "open('verify')", "Verify", tooltip="Check the report, digest and seal."),
+        Binding("s", "save", "Save", tooltip="Save the settings to tally.toml."),
+        Binding("E", "export", "Export", show=False, tooltip="Export the result, or copy code that gives it again."),
+    ]
+    NEED_INPUTS = BudgetScreen.NEED_INPUTS | {"fix", "tokens", "edit", "pin", "leave_out", "save", "export"}
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot)
+        self._view = snapshot.view
+        self._selected: str | None = None
+        self._show_tokens = False
+        self._segments, self._pools = Rows(id="segments"), Rows(id="pools")
+        self._why, self._text = WhyPane(id="why"), TextPane(id="text")
+        self._search = Input(placeholder="find in roles, pools and text", id="search", compact=True)
+
+    def panes(self) -> ComposeResult:
+        with Container(id="panes"):
+            with Vertical(id="tables"):
+                yield self._segments.add_class("pane")
+                yield self._search
+                yield self._pools.add_class("pane")
+            with Vertical(id="details"):
+                yield self._why.add_class("pane")
+                yield self._text.add_class("pane")
+
+    def draw(self) -> None:
+        snapshot, listing = self.snapshot, self.snapshot.listing
+        self._segments.show(segment_table(snapshot, self.palette), self._row_of(self._selected))
+        self._segments.border_title = label(_table_title(snapshot))
+        self._pools.show(pool_table(listing, self.palette))
+        self._pools.border_title = "Pools" if snapshot.plan else "Pools · members and single loans not recorded"
+        self._pools.display = self._pools.table.size > 0
+        self._draw_selected()
+
+    def select(self, entry_id: str) -> None:
+        self._selected = entry_id
+        if self._row_of(entry_id) is None:
+            self._look(View(self._view.sort))
+        self.draw()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "back" and (self.maximized or self._search.display or self._view.only is not Only.ALL):
+            return True
+        if action == "open" and parameters != ("verify",):
+            return self.snapshot.plan is not None
+        return super().check_action(action, parameters)
+
+    @on(Rows.Moved, "#segments")
+    def _moved(self) -> None:
+        entry = self._entry
+        self._selected = entry.id if entry else None
+        self._draw_selected()
+
+    @on(Input.Changed, "#search")
+    def _searched(self, event: Input.Changed) -> None:
+        self._look(replace(self._view, query=event.value))
+
+    @on(Input.Submitted, "#search")
+    def _search_ended(self) -> None:
+        self._search.display = bool(self._search.value)
+        self._segments.focus()
+
+    @on(Rows.Chosen)
+    def action_zoom(self) -> None:
+        if self.maximized:
+            self.action_back()
+        elif self.focused is self._pools:
+            self.action_edit()
+        else:
+            pane = self._why if self.focused is self._why else self._text
+            self.maximize(pane, container=False)
+            pane.focus()
+
+    def action_back(self) -> None:
+        if self.maximized:
+            self.minimize()
+        elif self._search.display or self._view.only is not Only.ALL:
+            self._search.value, self._search.display = "", False
+            self._look(View(self._view.sort))
+        else:
+            super().action_back()
+        self._segments.focus()
+        self.refresh_bindings()
+
+    def action_minimize(self) -> None:
+        self.action_back()
+
+    def action_find(self) -> None:
+        self.minimize()
+        self._search.display = True
+        self._search.focus()
+
+    def action_only(self) -> None:
+        self._look(replace(self._view, only=following(self._view.only)))
+        self.refresh_bindings()
+
+    def action_sort(self) -> None:
+        self._look(replace(self._view, sort=following(self._view.sort)))
+
+    def action_next_lost(self, direction: int) -> None:
+        listing, order, cursor = self.snapshot.listing, self.snapshot.order, self._segments.cursor
+        rows = ((cursor + direction * distance) % len(order) for distance in range(1, len(order) + 1))
+        row = next((row for row in rows if listing and listing.is_lost(order[row])), None)
+        if row is None:
+            self.say("No segment here is dropped or cut.")
+        else:
+            self._segments.move_to(row)
+
+    def action_tokens(self) -> None:
+        if self.snapshot.plan and not isinstance(self.snapshot.plan.config.counter, BpeCounter):
+            self.say("This counter has no tokens to show. Press c to choose a vocabulary.")
+            return
+        self._show_tokens = not self._show_tokens
+        if self._show_tokens and not self._text.size:
+            self.action_zoom()
+        self._draw_selected()
+
+    def action_fix(self, number: int) -> None:
+        entry, fixes = self._entry, self._why.fixes
+        if entry and (segment := entry.segment) and number <= len(fixes):
+            self.amend(lambda what_if: what_if.with_fix(fixes[number - 1], segment))
+
+    def action_edit(self) -> None:
+        plan, entry = self.snapshot.plan, self._entry
+        if plan and plan.pools and self.focused is self._pools:
+            pool = plan.pools[self._pools.cursor]
+            editing.edit_pool(self, pool.name, pool.quota)
+        elif plan and entry and entry.segment:
+            editing.edit_segment(self, entry.segment, list(plan.config.pools))
+
+    def action_pin(self) -> None:
+        if entry := self._entry:
+            original = self.snapshot.original(entry.id).get("priority", Priority.PINNED)
+            unpinned = Priority.MIDDLE if original is Priority.PINNED else original
+            edit = Edit(priority=unpinned if entry.priority is Priority.PINNED else Priority.PINNED)
+            self.amend(lambda what_if: what_if.with_edit(entry.id, edit))
+
+    def action_leave_out(self) -> None:
+        if entry := self._entry:
+            self.amend(lambda what_if: what_if.with_edit(entry.id, Edit(left_out=entry.row is not None)))
+
+    def action_pools(self) -> None:
+        if self._pools.display:
+            self.minimize()
+            (self._segments if self.focused is self._pools else self._pools).focus()
+        elif self.snapshot.plan:
+            editing.add_pool(self)
+
+    def action_baseline(self) -> None:
+        self.post_message(ToggleBaseline())
+
+    def action_open(self, name: str) -> None:
+        """The other screens are imported only now, which spares the first frame."""
+        screen = getattr(import_module(f"tally_screens.{name}"), f"{name.title()}Screen")(self.snapshot)
+        screen.selected, screen.on_selected = self._selected, self.select
+        self.app.push_screen(screen)
+
+    def action_save(self) -> None:
+        self.post_message(Save())
+
+    def action_export(self) -> None:
+        choices = [
+            ("Write the report and its digest", Export("pair")),
+            ("Write them with a seal", Export("sealed")),
+            ("Write what fitted, as `tally pack` does", Export("packed")),
+            ("Copy the command line", Copy("command")),
+            ("Copy Python", Copy("python")),
+        ]
+        self.app.push_screen(Menu("Export", [(words, partial(self.post_message, intent)) for words, intent in choices]))
+
+    @property
+    def _entry(self) -> Entry | None:
+        listing, order = self.snapshot.listing, self.snapshot.order
+        return listing.entry(order[self._segments.cursor]) if listing and order else None
+
+    def _row_of(self, entry_id: str | None) -> int | None:
+        listing, order = self.snapshot.listing, self.snapshot.order
+        position = listing.position_of(entry_id) if listing and entry_id else None
+        if position is None or position not in order:
+            return None
+        return bisect_left(order, position) if self.snapshot.view.sort is Sort.INDEX else order.index(position)
+
+    def _look(self, view: View) -> None:
+        self._view = view
+        self.post_message(Look(view))
+
+    def _draw_selected(self) -> None:
+        entry, plan = self._entry, self.snapshot.plan
+        self._selected = self._selected or (entry.id if entry else None)
+        name = (f"#{entry.row.index} {entry.role}" if entry.row else entry.role) if entry else ""
+        counter = plan.config.counter if plan and self._show_tokens else None
+        tokens_of = counter if isinstance(counter, BpeCounter) else None
+        self._why.border_title = label(f"Why {name}")
+        self._why.explain(plan, entry)
+        self._text.border_title = label(f"{'Tokens' if tokens_of else 'Text'} of {entry.id}" if entry else "Text")
+        self._text.show(entry and entry.id, passages_of(entry) if entry else [], self.snapshot.view.query, tokens_of)
+
+
+def _table_title(snapshot: Snapshot) -> str:
+    view, total = snapshot.view, snapshot.listing.size if snapshot.listing else 0
+    shown = f"{len(snapshot.order):,} of {total:,}" if len(snapshot.order) < total else f"{total:,}"
+    words = [f"Segments {shown}" if total else "Segments"]
+    words += [view.only] * (view.only is not Only.ALL) + [f"by {view.sort}"] * (view.sort is not Sort.INDEX)
+    return " · ".join(words + [f"with “{view.query}”"] * bool(view.query))

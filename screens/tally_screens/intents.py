@@ -1,0 +1,66 @@
+"""What a screen asks of the app. Screens change nothing themselves."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from textual.message import Message
+
+from tally_engine import FitConfig
+from tally_screens.model.view import View
+from tally_screens.model.whatif import WhatIf
+
+
+@dataclass
+class Amend(Message):
+    """Change the what-ifs. Keys can outrun snapshots, so `change` is given the latest and their settings."""
+
+    change: Callable[[WhatIf, FitConfig], WhatIf]
+
+
+@dataclass
+class Rewind(Message):
+    how: Literal["undo", "redo", "reset"]
+
+
+@dataclass
+class Look(Message):
+    view: View
+
+
+class ToggleBaseline(Message):
+    """Compare with the plan on screen from now on, or with the files' again."""
+
+
+class Save(Message):
+    """Write the plan's settings to tally.toml."""
+
+
+@dataclass
+class Export(Message):
+    what: Literal["pair", "sealed", "packed"]
+
+
+@dataclass
+class Copy(Message):
+    what: Literal["command", "python"]
+
+
+@dataclass
+class UseKey(Message):
+    key: str = field(repr=False)
+
+
+class NameProof(Message):
+    """Ask for a report, digest and seal to check."""
+
+
+class RetryOldRules(Message):
+    """Recompute under the 0.8 rules."""
+
+
+@dataclass
+class Open(Message):
+    """Show other inputs."""
+
+    path: str

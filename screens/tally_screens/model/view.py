@@ -1,0 +1,77 @@
+"""Which rows the segment table shows, and in what order."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from tally_engine import Action
+from tally_engine.assembly.lineup import PRIORITY_RANK
+from tally_screens.model.listing import Comparison, Listing
+
+_WORST_FIRST = {Action.DROPPED: 0, Action.TRUNCATED: 1, None: 2, Action.KEPT: 3}
+
+
+class Sort(StrEnum):
+    INDEX = "index"
+    SIZE = "size"
+    FATE = "fate"
+    PRIORITY = "priority and score"
+    ROLE = "role"
+
+
+class Only(StrEnum):
+    ALL = "all"
+    LOST = "dropped or cut"
+    KEPT = "kept"
+    CHANGED = "changed"
+
+
+@dataclass(frozen=True)
+class View:
+    sort: Sort = Sort.INDEX
+    only: Only = Only.ALL
+    query: str = ""
+
+    def order(self, listing: Listing, found: Sequence[int], changes: Comparison | None) -> Sequence[int]:
+        """The positions to show, out of those that the query `found`."""
+        actions, positions = listing.actions, found
+        if self.only is Only.CHANGED:
+            positions = [position for position in found if changes and position in changes.changed]
+        elif self.only is not Only.ALL:
+            positions = [at for at in found if (actions[at] is Action.KEPT) == (self.only is Only.KEPT)]
+        rows = listing.members
+        match self.sort:
+            case Sort.SIZE:
+                return sorted(positions, key=listing.sizes.__getitem__, reverse=True)
+            case Sort.FATE:
+                return sorted(positions, key=lambda at: _WORST_FIRST[actions[at]])
+            case Sort.PRIORITY:
+                return sorted(
+                    positions, key=lambda at: (PRIORITY_RANK[rows[at].priority], getattr(rows[at], "score", 0))
+                )
+            case Sort.ROLE:
+                return sorted(positions, key=lambda at: rows[at].role.casefold())
+        return positions
+
+
+def query_pattern(query: str) -> re.Pattern[bytes]:
+    """Matches `query` in UTF-8, in any letter case."""
+    forms = ({character, character.lower(), character.upper()} for character in query)
+    choices = (b"|".join(re.escape(form.encode(errors="replace")) for form in sorted(each)) for each in forms)
+    return re.compile(b"".join(b"(?:%s)" % choice for choice in choices))
+
+
+def search(listing: Listing, query: str) -> Sequence[int]:
+    """The positions of the segments whose role, pool, group or text holds `query`."""
+    if not query:
+        return range(listing.size)
+    find = query_pattern(query).search
+    if listing.roster is None:
+        return [at for at, row in enumerate(listing.report.rows) if find(row.role.encode())]
+    return [
+        at
+        for at, segment in enumerate(listing.roster.segments)
+        if find(f"{segment.role} {segment.pool or ''} {segment.group or ''}".encode(errors="replace"))
+        or find(segment.data)
+    ]

@@ -1,0 +1,43 @@
+"""The palette of the current theme."""
+
+from typing import Any
+
+from textual.app import App
+from textual.color import Color
+
+from tally_screens.drawing.palette import Palette
+
+_PALETTES: dict[str, Palette] = {}
+
+
+def palette_of(app: App[Any]) -> Palette:
+    if app.theme not in _PALETTES:
+        _PALETTES[app.theme] = _from_variables(app.current_theme.to_color_system().generate())
+    # Without colours, only the default styles tell tokens and lost text apart.
+    return Palette() if app.no_color else _PALETTES[app.theme]
+
+
+def _from_variables(variables: dict[str, str]) -> Palette:
+    if variables["background"].startswith("ansi"):
+        return Palette()
+
+    def color(name: str) -> Color:
+        return Color.parse(variables[name])
+
+    def washed(name: str, strength: float) -> str:
+        return color("background").blend(color(name), strength).hex6
+
+    def on(name: str) -> str:
+        return f"bold {color(name).get_contrast_text().hex6} on {color(name).hex6}"
+
+    dark = color("background").brightness < 0.5
+    return Palette(
+        good=color("text-success").hex6,
+        warning=color("text-warning").hex6,
+        bad=color("text-error" if dark else "error").hex6,
+        accent=color("text-primary" if dark else "primary").hex6,
+        muted=washed("foreground", 0.6),
+        alarm=on("error"),
+        caution=on("warning"),
+        tints=tuple(f"on {washed(name, 0.35)}" for name in ("primary", "success", "warning", "error")),
+    )

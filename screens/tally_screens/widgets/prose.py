@@ -1,0 +1,61 @@
+"""A few paragraphs, wrapped to the width."""
+
+from collections.abc import Iterable
+
+from rich.text import Text
+from textual.binding import Binding
+from textual.geometry import Size
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from tally_screens.widgets.strips import strip, wrapped
+
+_INDENT = "  "
+
+
+class Prose(ScrollView, can_focus=True, inherit_bindings=False):
+    BINDINGS = [
+        Binding("down,j", "scroll_down", "Down", show=False),
+        Binding("up,k", "scroll_up", "Up", show=False),
+        Binding("pagedown", "page_down", "Page down", show=False),
+        Binding("pageup", "page_up", "Page up", show=False),
+        Binding("home,g", "scroll_home", "First", show=False),
+        Binding("end,G", "scroll_end", "Last", show=False),
+    ]
+
+    _paragraphs: tuple[Text, ...] = ()
+    _lines: tuple[Text, ...] = ()
+    _width = 0
+
+    def show(self, paragraphs: Iterable[Text]) -> None:
+        self._paragraphs = tuple(paragraphs)
+        self._wrap(self._width)
+
+    def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
+        self._wrap_to(width - self.styles.scrollbar_size_vertical)
+        return len(self._lines)
+
+    def on_resize(self) -> None:
+        self._wrap_to(self.size.width - self.styles.scrollbar_size_vertical)
+
+    def render_line(self, y: int) -> Strip:
+        y += self.scroll_offset.y
+        return strip(self, self._lines[y] if y < len(self._lines) else Text(), self.size.width)
+
+    def _wrap_to(self, width: int) -> None:
+        if width != self._width:
+            self._wrap(width)
+
+    def _wrap(self, width: int) -> None:
+        """Lines after a paragraph's first are indented, which tells paragraphs apart without blank lines."""
+        lines = []
+        for paragraph in self._paragraphs if width > 0 else ():
+            first, *others = wrapped(self, paragraph, width)
+            rest = paragraph[len(paragraph.plain) - len(paragraph.plain[len(first.plain) :].lstrip()) :]
+            indented = wrapped(self, rest, width - len(_INDENT)) if others else []
+            lines += [first, *(Text.assemble(_INDENT, line) for line in indented)]
+        for line in lines:
+            line.rstrip()
+        self._width, self._lines = width, tuple(lines)
+        self.virtual_size = Size(1, len(lines))
+        self.refresh()

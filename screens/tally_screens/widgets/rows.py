@@ -1,0 +1,112 @@
+"""A table with a cursor that draws only the rows in view."""
+
+from dataclasses import dataclass
+
+from rich.style import Style
+from rich.text import Text
+from textual import events
+from textual.binding import Binding
+from textual.geometry import Size, clamp
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from tally_screens.drawing.columns import Table
+from tally_screens.theming import palette_of
+from tally_screens.widgets.strips import strip
+
+_GUTTER = 1
+
+
+class Rows(ScrollView, can_focus=True, inherit_bindings=False):
+    COMPONENT_CLASSES = {"rows--cursor"}
+    BINDINGS = [
+        Binding("down,j", "move(1)", "Down", show=False),
+        Binding("up,k", "move(-1)", "Up", show=False),
+        Binding("pagedown", "page(1)", "Page down", show=False),
+        Binding("pageup", "page(-1)", "Page up", show=False),
+        Binding("home,g", "jump(0)", "First", show=False),
+        Binding("end,G", "jump(-1)", "Last", show=False),
+    ]
+
+    @dataclass
+    class Moved(Message):
+        """The user moved the cursor."""
+
+        rows: "Rows"
+
+        @property
+        def control(self) -> "Rows":
+            return self.rows
+
+    class Chosen(Moved):
+        """The user double-clicked a row."""
+
+    table = Table.of_lines([])
+    cursor = 0
+
+    def show(self, table: Table, cursor: int | None = None) -> None:
+        """With `cursor`, the view moves along, so that the selected row keeps its place on the screen."""
+        was, self.table = self.cursor, table
+        self.cursor = clamp(was if cursor is None else cursor, 0, max(0, table.size - 1))
+        self.virtual_size = Size(1, max(1, table.size) + self._heading_lines)
+        if self.cursor != was:
+            self._scroll_to_row(self.scroll_offset.y + self.cursor - was)
+            self.call_after_refresh(self._reveal_cursor)
+        self.refresh()
+
+    def move_to(self, row: int) -> None:
+        row = clamp(row, 0, max(0, self.table.size - 1))
+        if row != self.cursor:
+            self.cursor = row
+            self.post_message(self.Moved(self))
+            self.refresh()
+        self._reveal_cursor()
+
+    def action_move(self, rows: int) -> None:
+        self.move_to(self.cursor + rows)
+
+    def action_page(self, pages: int) -> None:
+        self.move_to(self.cursor + pages * self._rows_in_view)
+
+    def action_jump(self, row: int) -> None:
+        self.move_to(row % max(1, self.table.size))
+
+    def on_click(self, event: events.Click) -> None:
+        offset = event.get_content_offset(self)
+        if offset and 0 <= offset.y - self._heading_lines < self.table.size - self.scroll_offset.y:
+            self.move_to(offset.y - self._heading_lines + self.scroll_offset.y)
+            if event.chain == 2:
+                self.post_message(self.Chosen(self))
+
+    def on_resize(self) -> None:
+        self._reveal_cursor()
+
+    def render_line(self, y: int) -> Strip:
+        width, table = self.scrollable_content_region.width, self.table
+        muted = palette_of(self.app).muted
+        number = y - self._heading_lines + self.scroll_offset.y
+        if y == 0 and table.size and table.heading:
+            return strip(self, Text.assemble(" ", table.heading(width - _GUTTER), style=muted), width)
+        if number >= table.size:
+            return strip(self, Text(f" {table.empty}" if y == 0 else "", muted), width)
+        row = table.row(number, width - _GUTTER)
+        if number != self.cursor:
+            return strip(self, Text.assemble(" ", row), width)
+        highlight = Style(bgcolor=self.get_component_rich_style("rows--cursor").bgcolor)
+        return strip(self, Text.assemble("▶", row), width, highlight)
+
+    @property
+    def _heading_lines(self) -> int:
+        return int(self.table.heading is not None and self.table.size > 0)
+
+    @property
+    def _rows_in_view(self) -> int:
+        return max(1, self.scrollable_content_region.height - self._heading_lines)
+
+    def _reveal_cursor(self) -> None:
+        if self.size:
+            self._scroll_to_row(clamp(self.scroll_offset.y, self.cursor - self._rows_in_view + 1, self.cursor))
+
+    def _scroll_to_row(self, row: int) -> None:
+        self.scroll_to(y=max(0, row), animate=False, immediate=True, force=True)

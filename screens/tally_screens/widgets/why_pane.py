@@ -1,0 +1,63 @@
+"""The selected segment's explanation at once, and its fixes as they are found."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from rich.text import Text
+
+from tally_engine import Explanation, Fix, Plan, explain, find_fixes
+from tally_screens.background import Background
+from tally_screens.drawing.why import Advice, recorded_paragraphs, why_paragraphs
+from tally_screens.model.listing import Entry
+from tally_screens.theming import palette_of
+from tally_screens.widgets.prose import Prose
+
+# Fits hold the interpreter's lock, so none starts while a key is still being held down.
+_PAUSE_SECONDS = 0.08
+
+
+class WhyPane(Prose):
+    def __init__(self, id: str | None = None) -> None:
+        super().__init__(id=id)
+        self.background = Background(self)
+        self._entry_id: str | None = None
+        self._plan: Plan | None = None
+        self._explanation: Explanation | None = None
+        self._advice = Advice()
+
+    @property
+    def fixes(self) -> tuple[Fix, ...]:
+        return self._advice.fixes
+
+    def explain(self, plan: Plan | None, entry: Entry | None) -> None:
+        entry_id = entry.id if entry else None
+        if entry_id != self._entry_id:
+            self.scroll_to(y=0, animate=False, immediate=True)
+        elif plan is self._plan and self._explanation:
+            self._advise(self._advice)
+            return
+        self._entry_id, self._plan, self._explanation, self._advice = entry_id, plan, None, Advice()
+        self.background.cancel()
+        if entry is None:
+            self.show([])
+        elif entry.row is None:
+            self.show([Text("Left out, so it took no part in the fit. Press x to put it back.")])
+        elif plan is None:
+            self.show(recorded_paragraphs(entry.row, palette_of(self.app)))
+        else:
+            explanation = self._explanation = explain(plan, entry.row.index)
+            self._advise(Advice())
+            self.background.start(lambda: _advice(plan, explanation), self._advise, _PAUSE_SECONDS)
+
+    def _advise(self, advice: Advice) -> None:
+        assert self._explanation is not None
+        self._advice = advice
+        self.show(why_paragraphs(self._explanation, advice, palette_of(self.app)))
+
+
+def _advice(plan: Plan, explanation: Explanation) -> Iterator[Advice]:
+    advice = Advice(outlook=explanation.outlook)
+    for fix in find_fixes(plan, explanation.index):
+        advice = replace(advice, fixes=(*advice.fixes, fix))
+        yield advice
+    yield replace(advice, complete=True)

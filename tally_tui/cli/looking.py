@@ -1,0 +1,61 @@
+"""The inspector, and `show`."""
+
+import os
+import sys
+
+from tally_tui.cli.flags import INPUT_FLAGS, PROOF_FLAGS, command
+from tally_tui.cli.output import write_texts
+from tally_tui.inputs.disk import STDIN, InputError
+from tally_tui.inputs.invocation import Invocation
+from tally_tui.inputs.kinds import CONFIG_NAME
+from tally_tui.session import Session
+
+
+@command(*INPUT_FLAGS, *PROOF_FLAGS)
+def show(invocation: Invocation) -> None:
+    """Print the inspector's overview once, for pipes and CI logs."""
+    _show(Session(invocation))
+
+
+@command(*INPUT_FLAGS, *PROOF_FLAGS)
+def inspect(invocation: Invocation) -> None:
+    """Open the inspector. Without a terminal, do as `tally show`."""
+    session = Session(invocation)
+    if not take_terminal(session):
+        _show(session)
+    else:
+        run_app(session, offer_samples=invocation == Invocation() and not os.path.lexists(CONFIG_NAME))
+
+
+def take_terminal(session: Session) -> bool:
+    """Whether there is a terminal. Piped input is read now, since the keys must come from there."""
+    if not sys.stdout.isatty() or os.environ.get("TERM") == "dumb":
+        return False
+    if session.invocation.reads_stdin:
+        session.disk.read(STDIN)
+    if not sys.stdin.isatty():
+        try:
+            os.dup2(os.open("/dev/tty", os.O_RDONLY), sys.stdin.fileno())
+        except OSError:
+            return False
+    return True
+
+
+def run_app(session: Session, *, offer_samples: bool = False) -> None:
+    from tally_tui.live.app import TallyApp
+
+    app = TallyApp(session, offer_samples=offer_samples)
+    if failure := app.run():
+        raise InputError(failure)
+    sys.exit(app.return_code)
+
+
+def _show(session: Session) -> None:
+    from tally_screens.drawing.overview import overview
+    from tally_screens.drawing.palette import Palette
+    from tally_tui.snapshots import Request, Snapshots
+
+    snapshot = Snapshots(session).fresh(Request(session.invocation, retry_0_8=True))
+    if snapshot.stale:
+        raise InputError(snapshot.stale)
+    write_texts(lambda width: overview(snapshot, Palette(), width))

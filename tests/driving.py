@@ -1,0 +1,83 @@
+"""Driving the app as a person would, and reading what is on the screen."""
+
+import asyncio
+import time
+from contextlib import asynccontextmanager
+
+from tally_tui.cli.looking import inspect
+from tally_tui.live.app import TallyApp
+from tally_tui.session import Session
+
+_PATIENCE_SECONDS = 30
+
+
+class Terminal:
+    def __init__(self, pilot):
+        self.pilot = pilot
+        self.app = pilot.app
+
+    @property
+    def plan(self):
+        return self.app.snapshot.plan
+
+    @property
+    def lines(self):
+        return [strip.text.rstrip() for strip in self.app.screen._compositor.render_strips()]
+
+    @property
+    def text(self):
+        return "\n".join(self.lines)
+
+    @property
+    def selected(self):
+        return next(line for line in self.lines if "▶" in line)
+
+    def pane(self, selector):
+        """A pane's words, whatever the width wrapped."""
+        widget = self.app.screen.query_one(selector)
+        return " ".join(" ".join(widget.render_line(y).text for y in range(widget.size.height)).split())
+
+    async def press(self, *keys):
+        for key in keys:
+            await self.pilot.press(key)
+            await self.settle()
+
+    async def type(self, text):
+        """Replace a prompt's value, and accept it."""
+        self.app.screen.query_one("Input").value = str(text)
+        await self.press("enter")
+
+    async def settle(self):
+        """Wait until the screen answers the latest request and no background work is left."""
+        for _ in range(2):
+            await self.until(self._is_idle)
+            await self.pilot.pause(0)
+
+    async def until(self, condition):
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not condition():
+            assert time.monotonic() < deadline, f"gave up waiting:\n{self.text}"
+            await asyncio.sleep(0.005)
+
+    async def shows(self, words):
+        await self.until(lambda: words in self.text)
+        await self.settle()
+
+    async def watching(self):
+        await self.until(lambda: self.app.watcher.armed)
+        await self.settle()
+
+    def _is_idle(self):
+        if not self.app.is_running or self.app._exit:
+            return True
+        nodes = self.app.screen.walk_children(with_self=True)
+        return self.app.is_idle and not any(hasattr(node, "background") and node.background.busy for node in nodes)
+
+
+@asynccontextmanager
+async def opened(*arguments, size=(160, 48), invocation=None, **options):
+    invocation = invocation or inspect.make_context("tally", list(map(str, arguments))).params["invocation"]
+    async with TallyApp(Session(invocation), **options).run_test(size=size, notifications=True) as pilot:
+        terminal = Terminal(pilot)
+        await terminal.settle()
+        yield terminal
