@@ -23,7 +23,7 @@ golden: $(READY)
 	$(BIN)/python -m golden.write
 
 screenshots: $(READY)
-	$(BIN)/python docs/screenshots.py
+	$(BIN)/python -m docs.screenshots
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv

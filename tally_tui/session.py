@@ -25,6 +25,8 @@ class Session:
         #: The roster as the files give it and, under the key of its edits, as the what-ifs leave it.
         self._prepared: dict[object, tuple[Roster, tally.Prepared]] = {}
         self._latest: tally.Prepared | None = None
+        #: The last fit without what-ifs and with them. One that would be the same is the very same.
+        self._listings: dict[bool, Listing] = {}
 
     @property
     def inputs(self) -> Inputs:
@@ -65,10 +67,14 @@ class Session:
         files = self.roster
         config = what_if.config(self.base, load_counter(what_if.counter, self.disk) if what_if.counter else None)
         roster, prepared = self._prepare(files, what_if, config)
+        known = self._listings.get(bool(what_if))
+        if known and known.plan and known.roster is roster and known.plan.config == config:
+            return known
         prepared.counts(config.counter, progress)
         self._latest = prepared
         plan = tally.fit_with(config, prepared)
-        return Listing(plan.report, plan, roster)
+        listing = self._listings[bool(what_if)] = Listing(plan.report, plan, roster)
+        return listing
 
     def plan(self, what_if: WhatIf | None = None) -> tally.Plan:
         plan = self.fit(what_if).plan

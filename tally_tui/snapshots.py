@@ -38,7 +38,6 @@ class Snapshots:
         self.latest = Snapshot(" ".join(session.invocation.paths))
         self._answered: Request | None = None
         self._proof = Proof()
-        self._unchanged: Listing | None = None
         self._found: tuple[object, Sequence[int]] = None, ()
 
     def take(self, request: Request, progress: Progress | None = None) -> Snapshot:
@@ -60,20 +59,18 @@ class Snapshots:
         if last is None or (last.reading, last.invocation) != (request.reading, request.invocation):
             inputs = session.reload(request.invocation)
             self._proof = replace(read_proof(inputs.proof, session.disk), named=inputs.names_proof)
-            self._unchanged = None
         snapshot = self._of_files() if session.inputs.roster is None else self._of_fit(request, progress)
         self._answered = request
         return self._viewed(_warmed(replace(snapshot, is_read=True)), request.view)
 
     def _of_fit(self, request: Request, progress: Progress | None) -> Snapshot:
         session, proof = self.session, self._proof
-        if self._unchanged is None:
-            self._unchanged = session.fit(progress=progress)
-        listing = session.fit(request.what_if, progress) if request.what_if else self._unchanged
+        unchanged = session.fit(progress=progress)
+        listing = session.fit(request.what_if, progress)
         if proof.verification and listing.plan:
             proof = replace(proof, verification=proof.verification.recompute(listing.plan, retry_0_8=request.retry_0_8))
         counter = session.inputs.settings.counter
-        before = self._unchanged if request.baseline is None else request.baseline
+        before = unchanged if request.baseline is None else request.baseline
         return Snapshot(
             session.inputs.title,
             listing,
@@ -114,10 +111,7 @@ class Snapshots:
         last = self.latest.listing
         if last is None:
             return None
-        if last.plan and listing.plan:
-            same = last.roster is listing.roster and last.plan.config == listing.plan.config
-        else:
-            same = last.report == listing.report
+        same = last is listing or (listing.plan is None and last.report == listing.report)
         # One save is often several events. The later ones must not wipe the marks of the first.
         return self.latest.recent if same else Comparison(last, listing)
 

@@ -1,8 +1,13 @@
+import io
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tally_tui.cli import main
+from tests.support import SAMPLES, Outcome
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -17,3 +22,32 @@ def outside_data():
     if not folder:
         pytest.skip("TALLY_TEST_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """An empty working directory, with no key in the environment."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("TALLY_KEY", raising=False)
+    return tmp_path
+
+
+@pytest.fixture
+def bot(folder):
+    """The support-bot sample, copied into the working directory."""
+    shutil.copytree(SAMPLES / "support-bot", folder, dirs_exist_ok=True)
+    return folder
+
+
+@pytest.fixture
+def run(folder, capfdbinary, monkeypatch):
+    """Run `tally` with these arguments."""
+
+    def run(*arguments, stdin=b""):
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        with pytest.raises(SystemExit) as exit_info:
+            main(list(map(str, arguments)))
+        out, err = capfdbinary.readouterr()
+        return Outcome(exit_info.value.code, out, err.decode())
+
+    return run

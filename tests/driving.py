@@ -4,6 +4,8 @@ import asyncio
 import time
 from contextlib import asynccontextmanager
 
+from textual.keys import _character_to_key
+
 from tally_tui.cli.looking import inspect
 from tally_tui.live.app import TallyApp
 from tally_tui.session import Session
@@ -39,7 +41,8 @@ class Terminal:
 
     async def press(self, *keys):
         for key in keys:
-            await self.pilot.press(key)
+            # Unlike `pilot.press`, this does not sleep until the whole process looks idle.
+            self.app.simulate_key(_character_to_key(key) if len(key) == 1 else key)
             await self.settle()
 
     async def type(self, text):
@@ -49,9 +52,10 @@ class Terminal:
 
     async def settle(self):
         """Wait until the screen answers the latest request and no background work is left."""
-        for _ in range(2):
-            await self.until(self._is_idle)
+        for _ in range(3):
             await self.pilot.pause(0)
+            await self.until(self._is_idle)
+        await self.pilot.pause(0)
 
     async def until(self, condition):
         deadline = time.monotonic() + _PATIENCE_SECONDS

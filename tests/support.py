@@ -1,5 +1,7 @@
 """What several test modules share."""
 
+import json
+from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 
@@ -12,6 +14,53 @@ SAMPLES = ROOT / "samples"
 
 #: One token a byte, so that a test can see its counts.
 BYTES = tally.Counter("cl100k_base", True, len)
+
+
+@dataclass
+class Outcome:
+    """What a command did."""
+
+    status: int
+    data: bytes
+    err: str
+
+    @property
+    def out(self):
+        assert self.status == 0, self.err
+        return self.data.decode()
+
+    @property
+    def json(self):
+        return json.loads(self.data)
+
+    @property
+    def error(self):
+        """Its one `error:` line."""
+        lines = [line for line in self.err.splitlines() if not line.startswith("warning: ")]
+        assert (self.status, len(lines)) == (1, 1), self.err
+        assert lines[0].startswith("error: ")
+        return lines[0]
+
+
+def write(files):
+    for name, content in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def edit(name, old, new):
+    text = Path(name).read_bytes().decode()
+    assert old in text
+    write({name: text.replace(old, new, 1)})
+
+
+#: A text as people's editors save it.
+AS_SAVED = {
+    "bom": lambda text: "\ufeff" + text,
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "blank lines at the end": lambda text: text + "\n\n",
+    "no last newline": lambda text: text.removesuffix("\n"),
+}
 
 
 def fingerprint(text):

@@ -7,7 +7,6 @@ from rich.text import Text
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.screen import Screen
-from textual.widgets import Footer
 
 from tally_screens.dialogs import Page
 from tally_screens.drawing.columns import plain
@@ -15,6 +14,7 @@ from tally_screens.drawing.palette import Palette
 from tally_screens.drawing.status import remarks
 from tally_screens.model.snapshot import Snapshot
 from tally_screens.theming import palette_of
+from tally_screens.widgets.key_bar import KeyBar
 from tally_screens.widgets.masthead import Masthead
 
 
@@ -24,7 +24,7 @@ class SnapshotScreen(Screen[None]):
     #: What the screen shows, for its help page.
     ABOUT: ClassVar[str] = ""
     SHOWS_BUDGET: ClassVar[bool] = True
-    ALLOW_IN_MAXIMIZED_VIEW = "Masthead, Footer"
+    ALLOW_IN_MAXIMIZED_VIEW = "Masthead, KeyBar"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]
     VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]
     BINDINGS = [
@@ -55,7 +55,7 @@ class SnapshotScreen(Screen[None]):
     def compose(self) -> ComposeResult:
         yield self._masthead
         yield from self.panes()
-        yield Footer(compact=True, show_command_palette=False)
+        yield KeyBar()
 
     def on_mount(self) -> None:
         self.app.theme_changed_signal.subscribe(self, lambda _: self.show(self.snapshot))

@@ -17,7 +17,6 @@ from tally_screens.model.whatif import WhatIf
 
 _Choice = TypeVar("_Choice", bound=Enum)
 _COUNTERS = ("cl100k_base", "o200k_base", "estimate@4")
-_WINDOW = Binding.Group("Window", compact=True)
 
 
 def following(current: _Choice) -> _Choice:
@@ -34,11 +33,11 @@ def stepped(value: int, direction: int, scale: int) -> int:
 
 class BudgetScreen(SnapshotScreen):
     BINDINGS = [
-        Binding("plus,equals_sign", "window(1)", "Larger", key_display="+", group=_WINDOW, tooltip="Widen the window."),
-        Binding("minus", "window(-1)", "Smaller", group=_WINDOW, tooltip="Narrow the window."),
+        Binding("plus,equals_sign", "window(1)", "Window", key_display="+ -", tooltip="Widen or narrow the window."),
+        Binding("minus", "window(-1)", "Window"),
         Binding("greater_than_sign", "scale(2)", "Double", show=False, tooltip="Double the window."),
         Binding("less_than_sign", "scale(0.5)", "Halve", show=False, tooltip="Halve the window."),
-        Binding("w", "type('window')", "Window", show=False, tooltip="Type a window."),
+        Binding("w", "type('window')", "Type a window", show=False, tooltip="Type a window."),
         Binding("right_square_bracket", "reserve(1)", "More reserve", show=False, tooltip="Raise the reserve."),
         Binding("left_square_bracket", "reserve(-1)", "Less reserve", show=False, tooltip="Lower the reserve."),
         Binding("r", "type('reserve')", "Reserve", show=False, tooltip="Type a reserve."),

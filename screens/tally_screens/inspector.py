@@ -44,25 +44,25 @@ class InspectorScreen(BudgetScreen):
     CSS_PATH = "inspector.tcss"
     AUTO_FOCUS = "#segments"
     BINDINGS = [
-        Binding("enter", "zoom", "Text", tooltip="Fill the screen with the segment's text, or with this pane."),
         Binding("n", "next_lost(1)", "Next lost", tooltip="Go to the next dropped or cut segment."),
         Binding("N", "next_lost(-1)", "Previous lost", show=False, tooltip="Go to the previous one."),
         *_FIX_KEYS,
-        Binding("slash", "find", "Find", show=False, tooltip="Search roles, pools and text."),
-        Binding("d", "only", "Filter", show=False, tooltip="Next filter: dropped or cut, kept, changed, all."),
-        Binding("S", "sort", "Sort", show=False, tooltip="Next order: size, fate, priority, role, index."),
-        Binding("z", "tokens", "Tokens", show=False, tooltip="Colour the tokens of the text."),
+        Binding("enter", "zoom", "Text", tooltip="Fill the screen with the segment's text, or with this pane."),
         Binding("e", "edit", "Edit", tooltip="Change the segment's priority, score or pool, or the selected pool."),
-        Binding("p", "pin", "Pin", show=False, tooltip="Pin or unpin the segment."),
-        Binding("x", "leave_out", "Leave out", show=False, tooltip="Leave the segment out, or put it back."),
-        Binding("o", "pools", "Pools", show=False, tooltip="Go to the pools, or add the first."),
-        Binding("b", "baseline", "Baseline", show=False, tooltip="Compare with this plan from now on, or stop."),
-        Binding("m", "open('sweep')", "Sweep", show=False, tooltip="Map every fate over all window sizes."),
-        Binding("y", "open('replay')", "Replay", show=False, tooltip="Replay the fit, step by step."),
-        Binding("l", "open('largest')", "Largest", show=False, tooltip="See what eats the budget, and duplicates."),
         Binding("v", "open('verify')", "Verify", tooltip="Check the report, digest and seal."),
+        Binding("slash", "find", "Find", tooltip="Search roles, pools and text."),
+        Binding("d", "only", "Filter", tooltip="Next filter: dropped or cut, kept, changed, all."),
+        Binding("m", "open('sweep')", "Sweep", tooltip="Map every fate over all window sizes."),
+        Binding("y", "open('replay')", "Replay", tooltip="Replay the fit, step by step."),
+        Binding("l", "open('largest')", "Largest", tooltip="See what eats the budget, and duplicates."),
         Binding("s", "save", "Save", tooltip="Save the settings to tally.toml."),
-        Binding("E", "export", "Export", show=False, tooltip="Export the result, or copy code that gives it again."),
+        Binding("E", "export", "Export", tooltip="Export the result, or copy code that gives it again."),
+        Binding("S", "sort", "Sort", tooltip="Next order: size, fate, priority, role, index."),
+        Binding("z", "tokens", "Tokens", tooltip="Colour the tokens of the text."),
+        Binding("p", "pin", "Pin", tooltip="Pin or unpin the segment."),
+        Binding("x", "leave_out", "Leave out", tooltip="Leave the segment out, or put it back."),
+        Binding("o", "pools", "Pools", tooltip="Go to the pools, or add the first."),
+        Binding("b", "baseline", "Baseline", tooltip="Compare with this plan from now on, or stop."),
     ]
     NEED_INPUTS = BudgetScreen.NEED_INPUTS | {"fix", "tokens", "edit", "pin", "leave_out", "save", "export"}
 

@@ -8,12 +8,12 @@ from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.screen import Screen
-from textual.widgets import Footer
 
 from tally_screens.drawing.columns import Column, Table, plain
 from tally_screens.intents import Open
 from tally_screens.theming import palette_of
 from tally_screens.widgets.drawn import Drawn
+from tally_screens.widgets.key_bar import KeyBar
 from tally_screens.widgets.rows import Rows
 from tally_screens.widgets.strips import wrapped
 
@@ -34,7 +34,7 @@ class SamplesScreen(Screen[None]):
 
     def compose(self) -> ComposeResult:
         self._rows.border_title = "Samples"
-        yield from (self._welcome, self._rows, self._place, Footer(compact=True, show_command_palette=False))
+        yield from (self._welcome, self._rows, self._place, KeyBar())
 
     def on_mount(self) -> None:
         palette = palette_of(self.app)

@@ -17,7 +17,6 @@ from tally_screens.widgets.drawn import Drawn
 from tally_screens.widgets.rows import Rows
 
 _FRAME = 5
-_MOVE = Binding.Group("Move the window", compact=True)
 
 
 class SweepScreen(BudgetScreen):
@@ -26,8 +25,8 @@ class SweepScreen(BudgetScreen):
         "With pools, a larger window can cut what was whole, so a row may change more than twice."
     )
     BINDINGS = [
-        Binding("left", "move(-1)", "Smaller", group=_MOVE, tooltip="Set the window to the column on the left."),
-        Binding("right", "move(1)", "Larger", group=_MOVE, tooltip="Set it to the column on the right."),
+        Binding("left", "move(-1)", "Move", key_display="← →", tooltip="Set the window to the next column."),
+        Binding("right", "move(1)", "Move"),
         Binding("o", "by_pool", "Pools", tooltip="Show pools in place of segments, or back."),
         Binding("enter", "choose", "Select", tooltip="Go to this segment in the main screen."),
     ]

@@ -21,15 +21,15 @@ from tally_tui.session import Session
 
 @command(*INPUT_FLAGS)
 @json_flag
-@click.argument("segment", metavar="INDEX-OR-ROLE")
-def why(invocation: Invocation, segment: str, as_json: bool) -> None:
+@click.argument("which", metavar="INDEX-OR-ROLE")
+def why(invocation: Invocation, which: str, as_json: bool) -> None:
     """Say why a segment met its fate, and what brings it back.
 
     Append a fix's flags to the same command line to get the fixed plan.
     """
     session, plan = fitted(invocation)
     roster = session.roster
-    index = _find(segment, plan, roster)
+    index = _find(which, plan, roster)
     explanation = tally.explain(plan, index)
     fixes = [(fix, _flags(fix, roster.positions[index], session)) for fix in tally.find_fixes(plan, index)]
     if as_json:

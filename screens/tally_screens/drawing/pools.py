@@ -19,8 +19,8 @@ def pool_table(listing: Listing | None, palette: Palette) -> Table:
     scale = max(max(pool.used, pool.quota + pool.borrowed) for pool in pools)
     name = Column("pool", min(_WIDEST_NAME, max(4, *(len(pool.name) for pool in pools))))
     figures = [
-        Column("used/quota", max(10, 2 * digits(scale) + 1), right=True),
-        Column("asked", max(5, *(digits(pool.demand) for pool in pools)), right=True),
+        Column("used", 2 * digits(scale) + len("/ used"), right=True),
+        Column("asked", max(digits(pool.demand) for pool in pools) + len(" asked"), right=True),
     ]
 
     def columns(width: int) -> list[Column]:
@@ -30,11 +30,11 @@ def pool_table(listing: Listing | None, palette: Palette) -> Table:
     def row(number: int, width: int) -> Text:
         pool, layout = pools[number], columns(width)
         picture = _picture(pool, palette, layout[1].width or 0, scale)
-        asked = Text(f"{pool.demand:,}", palette.warning if pool.demand > pool.used else palette.muted)
-        used = f"{pool.used:,}/{pool.quota:,}"
+        asked = Text(f"{pool.demand:,} asked", palette.warning if pool.demand > pool.used else palette.muted)
+        used = Text.assemble(f"{pool.used:,}/{pool.quota:,}", (" used", palette.muted))
         return line(layout, [pool.name, picture, used, asked, joined(_loans(pool, listing, palette), "  ")])
 
-    return Table(len(pools), row, lambda width: line(columns(width), [column.title for column in columns(width)]))
+    return Table(len(pools), row)
 
 
 def _picture(pool: PoolRow, palette: Palette, width: int, scale: int) -> Text:

@@ -16,14 +16,14 @@ LEVELS = ("consistent", "sealed", "recomputed")
 SHORT_HASH = 8
 _HASH = re.compile(r"\b[0-9a-f]{64}\b")
 _MEANINGS = {
-    "consistent": "Report and digest agree and add up. Anyone could have written both.",
-    "sealed": "A holder of this key vouched for the digest. It does not say who, nor that it is true.",
-    "recomputed": "These inputs give both files again, byte for byte. It does not say that they were sent.",
+    "consistent": "The files agree. Anyone could have written both.",
+    "sealed": "A holder of this key vouched. It does not say who.",
+    "recomputed": "These inputs give both files, used or not.",
 }
 _FAILURES = {
-    "consistent": "The files disagree or do not add up: one was edited or damaged.",
-    "sealed": "The seal is not for this digest and this key. It does not say which of them changed.",
-    "recomputed": "These inputs give other files. It does not say which side is right.",
+    "consistent": "A file was edited or damaged. Either may be right.",
+    "sealed": "The seal, the digest or the key is another.",
+    "recomputed": "These inputs give other files. Either may be right.",
 }
 _WOULD_SHOW = {
     "consistent": "It would show that they agree, not who wrote them.",
@@ -40,7 +40,7 @@ def headline(snapshot: Snapshot, palette: Palette) -> Text:
         return banner("✗ FAILED", palette.alarm, f"{count} at line {first.line} of {snapshot.proof.names[first.file]}.")
     if result is None or result.consistent is None:
         return banner("? NOT CHECKED", "reverse", "It takes a report and its digest. Press O to name them.")
-    proofs = ["sealed by a holder of this key"] * bool(result.sealed)
+    proofs = [f"sealed with key {result.key_id}" if result.key_id else "sealed"] * bool(result.sealed)
     proofs += ["recomputed from the inputs"] * bool(result.recomputed)
     if not proofs:
         return banner("≈ UNPROVEN", palette.caution, "The files agree, but so would two that were edited together.")
@@ -56,9 +56,7 @@ def verdict(level: str, snapshot: Snapshot, palette: Palette) -> tuple[Text, Tex
         return state, plain(f"Needs {_needs(level, snapshot)}. {_WOULD_SHOW[level]}", palette.muted)
     meaning = (_MEANINGS if passed else _FAILURES)[level]
     if passed and level == "consistent" and not (result.sealed or result.recomputed):
-        state = Text("≈ passed only", palette.warning)
-    elif level == "sealed" and result.key_id:
-        meaning += f" Key id: {result.key_id}."
+        state = Text("≈ passed", palette.warning)
     elif passed and level == "recomputed" and result.plan and result.plan.config.compat:
         meaning = f"Matched under the {result.plan.config.compat} rules. {meaning}"
     return state, plain(meaning)
@@ -71,7 +69,8 @@ def _needs(level: str, snapshot: Snapshot) -> str:
     files = ("digest", "seal") if level == "sealed" else ("report", "digest")
     missing = [f"the {file}" for file in files if file not in proof.names or file in proof.unreadable]
     needs = [f"{' and '.join(missing)} (O)"] if missing else []
-    needs += ["the key (K)"] * (level == "sealed" and not proof.has_key)
+    key_id = proof.verification.key_id if proof.verification else None
+    needs += [f"the key {key_id} (K)" if key_id else "the key (K)"] * (level == "sealed" and not proof.has_key)
     needs += ["the inputs, named beside the report"] * (level == "recomputed" and snapshot.plan is None)
     return " and ".join(needs) or "a well-formed report and digest"
 

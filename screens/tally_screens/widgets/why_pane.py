@@ -13,7 +13,7 @@ from tally_screens.theming import palette_of
 from tally_screens.widgets.prose import Prose
 
 # Fits hold the interpreter's lock, so none starts while a key is still being held down.
-_PAUSE_SECONDS = 0.08
+_PAUSE_SECONDS = 0.06
 
 
 class WhyPane(Prose):

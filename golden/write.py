@@ -1,0 +1,59 @@
+"""Write the golden files again: `make golden`. The tests compare them with what this gives.
+
+FORMAT.lock is not written here. A frozen format never changes, so neither does its lock.
+"""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import tally_engine as tally
+from tally_tui.inputs.invocation import Invocation
+from tally_tui.session import Session
+
+GOLDEN = Path(__file__).parent
+SAMPLES = GOLDEN.parent / "samples"
+
+_ONE_TOKEN_A_BYTE = tally.Counter("cl100k_base", True, len)
+_SPECIAL = b"<|endoftext|>"
+_MERGES = (
+    *("he", "hel", "hell", "hello", " w", " wo", " wor", " worl", " world", "th"),
+    *("the", " t", " to", " tok", " toke", " token", "ther", "there", "ab", "abc"),
+)
+
+
+def format_samples() -> Iterator[tuple[str, str]]:
+    """Those that need no outside data: all but the training file."""
+    segments = [
+        tally.pinned("system", "sys"),
+        tally.oldest("old", "abc"),
+        tally.middle("mid", "defg"),
+        tally.newest("new", "hijkl"),
+    ]
+    plan = tally.fit_with(tally.FitConfig(_ONE_TOKEN_A_BYTE, 8), segments)
+    yield "formats/tally-plan-v3.txt", plan.render()
+    yield "formats/tally-digest-v1.txt", plan.render_digest()
+    yield "formats/tally-seal-v1.txt", tally.seal_digest(plan.render_digest(), "ci-key", "ci")
+    yield "formats/tally-vocab-v1.txt", tally.render_vocab(_sample_vocab())
+
+
+def sample_outputs() -> Iterator[tuple[str, str]]:
+    for config in sorted(SAMPLES.glob("*/*.toml")):
+        plan = Session(Invocation((str(config),))).plan()
+        name = f"samples/{config.parent.name}" + f"-{config.stem}" * (config.stem != "tally")
+        yield f"{name}.report.txt", plan.render()
+        yield f"{name}.digest.txt", plan.render_digest()
+    script = [sys.executable, "-X", "utf8", SAMPLES / "own-counter/count_words.py"]
+    yield "samples/own-counter.report.txt", subprocess.check_output(script, encoding="utf-8")
+
+
+def _sample_vocab() -> tally.Vocab:
+    tokens = (*(bytes([byte]) for byte in range(256)), *map(str.encode, _MERGES), _SPECIAL)
+    return tally.Vocab(tokens, tuple(range(len(tokens))), specials=(len(tokens) - 1,))
+
+
+if __name__ == "__main__":
+    for name, text in (*format_samples(), *sample_outputs()):
+        (GOLDEN / name).parent.mkdir(exist_ok=True)
+        (GOLDEN / name).write_bytes(text.encode())

@@ -1,0 +1,37 @@
+from hashlib import sha256
+
+import pytest
+
+import tally_engine as tally
+from golden.write import GOLDEN, format_samples, sample_outputs
+from tests.support import SAMPLES
+
+# The samples of the reference implementation, tally 0.8.
+FINGERPRINTS = ["4bf0f9fe4a1fb761", "ddd016f8ab3f232a", "22d6c52d0e667a62", "be797b4c1ea9f4dd", "b6fe732be81a49f6"]
+
+
+def test_the_five_formats_are_as_locked():
+    stored_training = (GOLDEN / "formats/tally-train-v1.txt").read_bytes()
+    written = dict(format_samples())
+    written["formats/tally-train-v1.txt"] = tally.render_training(tally.parse_training(stored_training))
+    lock = [line.split() for line in (GOLDEN / "FORMAT.lock").read_text().splitlines() if not line.startswith("#")]
+    assert lock == [
+        [name, str(len(text.encode())), sha256(text.encode()).hexdigest()] for name, text in written.items()
+    ]
+    assert [digest[:16] for _, _, digest in lock] == FINGERPRINTS
+    assert {name: (GOLDEN / name).read_bytes().decode() for name in written} == written
+
+
+def test_the_samples_give_their_golden_outputs():
+    stored = {f"samples/{path.name}": path.read_bytes().decode() for path in (GOLDEN / "samples").iterdir()}
+    assert dict(sample_outputs()) == stored
+
+
+def test_the_sealed_sample_verifies_at_every_level(run):
+    verdicts = run("verify", SAMPLES / "support-bot/tally.toml", "--json").json
+    assert (verdicts["consistent"], verdicts["sealed"], verdicts["recomputed"]) == (True, True, True)
+
+
+@pytest.mark.parametrize("report", sorted((GOLDEN / "samples").glob("*.digest.txt")), ids=lambda path: path.stem)
+def test_stored_pairs_still_open(run, report):
+    assert run("verify", report, str(report).replace(".digest.", ".report.")).out == "verify ok\n"
