@@ -1,0 +1,109 @@
+"""Packing scored rows into a wire."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from tally_engine.counting.counter import Counter
+from tally_engine.values import check_whole
+from tally_engine.wire.encoders import token_ids, tokenizer_sha256
+from tally_engine.wire.errors import BudgetError
+from tally_engine.wire.json_wire import Wire
+from tally_engine.wire.output import Output, write_output
+from tally_engine.wire.record import Record
+from tally_engine.wire.rows import checked_claims, checked_rows
+from tally_engine.wire.selection import Chooser, Refusal, Select
+from tally_engine.wire.trials import trial_maker
+
+
+@dataclass(frozen=True)
+class Packing:
+    """What one strategy put on the wire. Rows are named by position, from 0."""
+
+    select: Select
+    counter: Counter
+    window: int
+    reserve: int
+    rendered: str = field(repr=False)
+    #: The count of `rendered`.
+    tokens: int
+    #: The chosen rows in the order chosen, and the tokens that each added to the wire.
+    selected: tuple[int, ...]
+    added: tuple[int, ...]
+    #: The sum of their scores.
+    score: float
+    #: One for every other row, by position.
+    refusals: tuple[Refusal, ...]
+    #: None unless claims were given.
+    output: Output | None
+
+    @property
+    def skipped(self) -> tuple[int, ...]:
+        return tuple(refusal.position for refusal in self.refusals)
+
+    @property
+    def free(self) -> int:
+        """The input tokens that are left."""
+        return self.window - self.reserve - self.tokens
+
+    def record(self) -> Record:
+        """The form to store, which anyone with the same tokenizer can check."""
+        output = self.output
+        return Record(
+            counter=self.counter.name,
+            exact=self.counter.exact,
+            tokenizer_sha256=tokenizer_sha256(self.counter),
+            select=self.select.value,
+            limit=self.window,
+            reserve=self.reserve,
+            context_tokens=self.tokens,
+            selected=self.selected,
+            skipped=self.skipped,
+            rendered=self.rendered,
+            token_ids=token_ids(self.counter, self.rendered),
+            output=output.rendered if output else None,
+            output_tokens=output.tokens if output else None,
+            skipped_claims=output.skipped if output else None,
+        )
+
+
+class Evidence:
+    """Scored rows, their wire and a counter. Keep it for other budgets: it remembers what it counted."""
+
+    def __init__(self, rows: Iterable[object], wire: Wire, counter: Counter) -> None:
+        self.rows = checked_rows(rows)
+        self.wire = wire
+        self.counter = counter
+        self._new_trials = trial_maker(self.rows, wire, counter)
+
+    def pack(
+        self, select: Select | str, window: int, reserve: int, claims: Iterable[object] | None = None
+    ) -> Packing:
+        """Choose rows so that the whole wire and the reserve fit `window`, or raise `BudgetError`."""
+        select = Select.parse(select)
+        check_whole("the window", window)
+        check_whole("the reserve", reserve)
+        offered = checked_claims(claims or ())
+
+        bare, limit = self.counter.count(self.wire([])), window - reserve
+        if bare > limit:
+            what = f"with {reserve:,} of {window:,} reserved, the wire without any evidence"
+            raise BudgetError(what, bare, limit)
+        chooser = Chooser(self._new_trials(), [row["score"] for row in self.rows], bare, limit)
+        chooser.run(select)
+
+        chosen = [self.rows[position] for position in chooser.chosen]
+        # Written even without claims, because there must be room to abstain.
+        output = write_output(offered, chosen, self.counter, reserve)
+        return Packing(
+            select=select,
+            counter=self.counter,
+            window=window,
+            reserve=reserve,
+            rendered=self.wire(chosen),
+            tokens=chooser.tokens,
+            selected=tuple(chooser.chosen),
+            added=tuple(chooser.chosen.values()),
+            score=sum(row["score"] for row in chosen),
+            refusals=tuple(chooser.refusals),
+            output=None if claims is None else output,
+        )
