@@ -101,9 +101,7 @@ class Audit:
 def looks_like_envelopes(items: object) -> bool:
     """Whether parsed data starts like a list of the protocol's envelopes."""
     return isinstance(items, Sequence) and any(
-        isinstance(item, Mapping)
-        and isinstance(kind := item.get("type"), str)
-        and _TELLING_MEMBER.get(kind) in item
+        isinstance(item, Mapping) and isinstance(kind := item.get("type"), str) and _TELLING_MEMBER.get(kind) in item
         for item in items[:_ENVELOPES_LOOKED_AT]
     )
 
@@ -147,18 +145,14 @@ class _Auditor:
             if _is_whole(limit := query.get(name)):
                 limits[name] = limit
             else:
-                self._find(
-                    "malformed", f"the query's {name} must be a whole number from 0, not {_shown(limit)}"
-                )
+                self._find("malformed", f"the query's {name} must be a whole number from 0, not {_shown(limit)}")
         return _Query(_text(query.get("goal")), **limits)
 
     def _read_result(self, query_id: object, items: object) -> None:
         query = self._queries.get(_shown(query_id))
         if query is None:
             named = "" if query_id is None else f" with the id {_shown(query_id)}"
-            self._find(
-                "malformed", f"no query{named} comes before this result, so B1 and B4 cannot be checked"
-            )
+            self._find("malformed", f"no query{named} comes before this result, so B1 and B4 cannot be checked")
             query = _Query()
         if not isinstance(items, list | tuple):
             self._find("malformed", "the result has no list of frames")

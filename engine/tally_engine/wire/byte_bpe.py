@@ -108,9 +108,7 @@ def train_byte_bpe(
     check_whole("the minimum frequency", min_frequency)
     ids = {token: byte for byte, token in enumerate(SINGLE_BYTES)}
     table: list[tuple[int, int]] = []
-    for left, right in islice(
-        learn_merges(collections.Counter(map(to_bytes, documents)), min_frequency), merges
-    ):
+    for left, right in islice(learn_merges(collections.Counter(map(to_bytes, documents)), min_frequency), merges):
         ids[left + right] = _FIRST_MERGE + len(table)
         table.append((ids[left], ids[right]))
         if progress:

@@ -75,9 +75,7 @@ class Evidence:
         self.counter = counter
         self._new_trials = trial_maker(self.rows, wire, counter)
 
-    def pack(
-        self, select: Select | str, window: int, reserve: int, claims: Iterable[object] | None = None
-    ) -> Packing:
+    def pack(self, select: Select | str, window: int, reserve: int, claims: Iterable[object] | None = None) -> Packing:
         """Choose rows so that the whole wire and the reserve fit `window`, or raise `BudgetError`."""
         select = Select.parse(select)
         check_whole("the window", window)

@@ -53,9 +53,7 @@ def fit_wire(config: FitConfig, segments: Iterable[Segment], render: Render) -> 
         row = pinned(_ROW, b"", id=_ROW, overhead=difference - least)
         # Raising the limit by the row's cost repeats the probe's decisions. The real limit might not:
         # it can seem to have room for a segment whose framing would push the wire over again.
-        plan = fit_with(
-            _limited(config, probe.allowance + difference), prepare([*prepared, row], reuse=prepared)
-        )
+        plan = fit_with(_limited(config, probe.allowance + difference), prepare([*prepared, row], reuse=prepared))
     return WireFit(replace(plan, config=config), probe.wire.data, parts, probe.wire.total, probe.allowance)
 
 
@@ -92,9 +90,7 @@ class _Search:
                 return probe
             over, used = probe, min(probe.allowance, probe.plan.used)
             # At first suppose that framing shrinks with the text, then that what is left of it stays.
-            guess = (
-                used * self._limit // over.wire.total if stride == 1 else used - over.wire.total + self._limit
-            )
+            guess = used * self._limit // over.wire.total if stride == 1 else used - over.wire.total + self._limit
             probe = self._probe(max(floor, min(guess, used - stride)))
             stride *= 2
         return self._loosen(probe, over)
@@ -118,7 +114,5 @@ class _Search:
         window = plan.actions, tuple(row.cut for row in plan.truncated)
         if window not in self._wires:
             data = to_bytes(self._render(replace(plan, config=self._config)))
-            self._wires[window] = self._config.counter.index(
-                data, like=next(reversed(self._wires.values()), None)
-            )
+            self._wires[window] = self._config.counter.index(data, like=next(reversed(self._wires.values()), None))
         return _Probe(allowance, plan, self._wires[window])

@@ -81,9 +81,7 @@ class HfCounter(Counter):
                 "use the model's instruct or chat variant"
             )
         request = {"tools": tools, "documents": None, "add_generation_prompt": add_generation_prompt}
-        return render_template(
-            settings.templates[name], messages, settings.special_tokens | request | variables
-        )
+        return render_template(settings.templates[name], messages, settings.special_tokens | request | variables)
 
 
 def hf_counter(files: Mapping[str, bytes], name: str = "hf") -> HfCounter:
@@ -108,9 +106,7 @@ def _load(files: Mapping[str, bytes]) -> _Model:
         for token in settings.added_tokens:
             if token["content"] not in known:
                 known.add(token["content"])
-                tokenizer.add_tokens(
-                    [library.AddedToken(**{o: token[o] for o in _TOKEN_OPTIONS if o in token})]
-                )
+                tokenizer.add_tokens([library.AddedToken(**{o: token[o] for o in _TOKEN_OPTIONS if o in token})])
         # From tokenizers 1.0 on, only a compiled tokenizer encodes. transformers still needs 0.x.
         if hasattr(tokenizer, "compile"):
             tokenizer = tokenizer.compile()

@@ -87,9 +87,7 @@ class Record:
             yield Difference("tokenizer_sha256", f"the record was made with {old}, and this is {new}")
         # With a hash the name is only a label: a model has one name on the hub and another in a folder.
         elif sha256 is None and counter.name != self.counter:
-            yield Difference(
-                "counter", f"the record was made with {self.counter}, and this is {counter.name}"
-            )
+            yield Difference("counter", f"the record was made with {self.counter}, and this is {counter.name}")
         elif counter.exact != self.exact:
             yield Difference("exact", f"{counter.name} is {'exact' if counter.exact else 'not exact'}")
 
@@ -98,9 +96,7 @@ class Record:
         if recorded == fresh:
             return
         at, old, new = next(
-            (at, old, new)
-            for at, (old, new) in enumerate(zip_longest(recorded, fresh, fillvalue="none"))
-            if old != new
+            (at, old, new) for at, (old, new) in enumerate(zip_longest(recorded, fresh, fillvalue="none")) if old != new
         )
         yield Difference("token_ids", f"at index {at} the record has {old}, and encoding again gives {new}")
         if recorded and isinstance(counter, Encoder):

@@ -63,9 +63,7 @@ class Chooser:
     def _until_refused(self, positions: range) -> None:
         for position in positions:
             if not self._offer(position):
-                self.refusals += [
-                    Refusal(later, None, self._free, position) for later in positions[position + 1 :]
-                ]
+                self.refusals += [Refusal(later, None, self._free, position) for later in positions[position + 1 :]]
                 return
 
     def _by_density(self, positions: range) -> None:

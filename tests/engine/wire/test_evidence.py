@@ -126,9 +126,7 @@ def test_any_function_is_a_wire_and_density_tries_refused_rows_again():
     assert wire.Evidence(rows, render, BYTES).pack("density", 60, 40).selected == (1, 0)
 
 
-TEXTS = st.lists(st.sampled_from([*"ab 1'/\n\"\\{},龘é🙂\u3000", "<|a b|>", "12345", "。"]), max_size=12).map(
-    "".join
-)
+TEXTS = st.lists(st.sampled_from([*"ab 1'/\n\"\\{},龘é🙂\u3000", "<|a b|>", "12345", "。"]), max_size=12).map("".join)
 ROWS = st.builds(
     lambda row, score: row | {"score": score},
     st.dictionaries(st.sampled_from(["id", "quote", "", "é"]), TEXTS | st.integers(0, 9999), max_size=3),

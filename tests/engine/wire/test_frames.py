@@ -105,9 +105,7 @@ def test_the_sample_provider_lies():
     assert not wire.looks_like_evidence(envelopes)
 
 
-@pytest.mark.parametrize(
-    "items", [[], {}, [{"type": "query"}], [{"type": []}], [{"type": "user", "query": 1}]]
-)
+@pytest.mark.parametrize("items", [[], {}, [{"type": "query"}], [{"type": []}], [{"type": "user", "query": 1}]])
 def test_other_data_does_not_look_like_envelopes(items):
     assert not wire.looks_like_envelopes(items)
 

@@ -133,10 +133,7 @@ def test_what_is_missing_is_named(monkeypatch):
 
 def test_smollm2_fits_its_own_wire():
     hub = pytest.importorskip("huggingface_hub")
-    cached = {
-        name: hub.try_to_load_from_cache("HuggingFaceTB/SmolLM2-135M-Instruct", name)
-        for name in wire.HF_FILES
-    }
+    cached = {name: hub.try_to_load_from_cache("HuggingFaceTB/SmolLM2-135M-Instruct", name) for name in wire.HF_FILES}
     files = {name: Path(path).read_bytes() for name, path in cached.items() if isinstance(path, str)}
     if not {"tokenizer.json", "tokenizer_config.json"} <= set(files):
         pytest.skip("SmolLM2's tokenizer files are not in the hub's cache")
