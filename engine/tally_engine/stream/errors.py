@@ -1,0 +1,208 @@
+"""The faults of a document, a preview and a call."""
+
+from codecs import BOM_UTF8
+from dataclasses import dataclass
+from enum import StrEnum
+
+from tally_engine.errors import TallyError
+from tally_engine.stream.events import Event
+from tally_engine.stream.keys import CallKey
+from tally_engine.stream.paths import JsonPath, quoted
+from tally_engine.stream.results import Expected
+
+
+class Utf8Fault(StrEnum):
+    INVALID_LEAD_BYTE = "invalid lead byte"
+    INVALID_CONTINUATION = "invalid continuation"
+    OVERLONG_ENCODING = "overlong encoding"
+    SURROGATE_CODE_POINT = "surrogate code point"
+    OUT_OF_RANGE = "out of range"
+
+
+class LimitKind(StrEnum):
+    """Each value is the name of its option in `Limits`."""
+
+    DEPTH = "max_depth"
+    TOKEN_BYTES = "max_token_bytes"
+    NODES = "max_nodes"
+    TOTAL_BYTES = "max_total_bytes"
+
+
+class StreamError(TallyError):
+    #: The byte offset of the fault, or None if it has none.
+    pos: int | None
+    #: What the failing chunk produced before the fault.
+    events: tuple[Event, ...] = ()
+
+
+class _Placeless(StreamError):
+    pos = None
+
+
+@dataclass(eq=False)
+class InvalidSyntax(StreamError):
+    pos: int
+    expected: Expected
+    #: The offending byte.
+    found: int
+
+    def __str__(self) -> str:
+        found = f"`{self.found:c}`" if 0x20 < self.found < 0x7F else f"0x{self.found:02X}"
+        if (self.pos, self.found) == (0, BOM_UTF8[0]):
+            found += ", as in a byte order mark, which JSON does not allow"
+        return f"byte {self.pos}: expected {self.expected}, found {found}"
+
+
+@dataclass(eq=False)
+class InvalidUtf8(StreamError):
+    pos: int
+    kind: Utf8Fault
+
+    def __str__(self) -> str:
+        return f"byte {self.pos}: not UTF-8: {self.kind}"
+
+
+@dataclass(eq=False)
+class InvalidEscape(StreamError):
+    pos: int
+    detail: str
+
+    def __str__(self) -> str:
+        return f"byte {self.pos}: {self.detail}"
+
+
+@dataclass(eq=False)
+class InvalidUnicodeEscape(StreamError):
+    pos: int
+    detail: str
+
+    def __str__(self) -> str:
+        return f"byte {self.pos}: {self.detail}"
+
+
+@dataclass(eq=False)
+class InvalidNumber(StreamError):
+    pos: int
+    lexeme: str
+
+    def __str__(self) -> str:
+        return f"byte {self.pos}: `{self.lexeme[-40:]}` is not a number"
+
+
+@dataclass(eq=False)
+class DuplicateKey(StreamError):
+    pos: int
+    key: str
+    #: The object's path.
+    path: JsonPath
+
+    def __str__(self) -> str:
+        return f"byte {self.pos}: the key {quoted(self.key)} is repeated in {self.path}"
+
+
+@dataclass(eq=False)
+class TrailingContent(StreamError):
+    pos: int
+
+    def __str__(self) -> str:
+        return f"byte {self.pos}: only whitespace may follow the document"
+
+
+@dataclass(eq=False)
+class LimitExceeded(StreamError):
+    kind: LimitKind
+    pos: int
+    allowed: int
+
+    @property
+    def actual(self) -> int:
+        """Always one more than is allowed, because a limit refuses at once."""
+        return self.allowed + 1
+
+    def __str__(self) -> str:
+        return f"byte {self.pos}: over {self.kind}, which is {self.allowed:,}"
+
+
+@dataclass(eq=False)
+class AlreadyFinished(_Placeless):
+    op: str
+
+    def __str__(self) -> str:
+        return f"cannot {self.op}: the document has ended"
+
+
+@dataclass(eq=False)
+class InvalidLimits(_Placeless):
+    detail: str
+
+    def __str__(self) -> str:
+        return self.detail
+
+
+@dataclass(eq=False)
+class MissingParent(_Placeless):
+    path: JsonPath
+
+    def __str__(self) -> str:
+        return f"nothing in the preview leads to {self.path}"
+
+
+@dataclass(eq=False)
+class PathConflict(_Placeless):
+    path: JsonPath
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.detail}"
+
+
+@dataclass(eq=False)
+class UnknownCall(_Placeless):
+    key: CallKey
+
+    def __str__(self) -> str:
+        return f"{self.key} was never opened"
+
+
+@dataclass(eq=False)
+class CallIdConflict(_Placeless):
+    key: CallKey
+    existing: str
+    incoming: str
+
+    def __str__(self) -> str:
+        return f"{self.key} has the id {quoted(self.existing)}, not {quoted(self.incoming)}"
+
+
+@dataclass(eq=False)
+class CallNameConflict(_Placeless):
+    key: CallKey
+    existing: str
+    incoming: str
+
+    def __str__(self) -> str:
+        return f"{self.key} has the name {quoted(self.existing)}, not {quoted(self.incoming)}"
+
+
+@dataclass(eq=False)
+class ParseFailed(StreamError):
+    """One call's parse error. Its `pos` and `events` are those of `error`."""
+
+    key: CallKey
+    error: StreamError
+
+    def __post_init__(self) -> None:
+        self.pos, self.events = self.error.pos, self.error.events
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.error}"
+
+
+@dataclass(eq=False)
+class UnreadableEvent(_Placeless):
+    """A provider event that could not be read, so that some of a call's arguments may be lost."""
+
+    detail: str
+
+    def __str__(self) -> str:
+        return self.detail

@@ -1,0 +1,134 @@
+"""Replaying a recording, so that the calls can be shown as they were after any step."""
+
+from collections.abc import Iterable, Sequence
+
+from tally_engine.stream.adapter import Adapter
+from tally_engine.stream.calls import Call, History
+from tally_engine.stream.errors import AlreadyFinished
+from tally_engine.stream.json_source import JsonSource
+from tally_engine.stream.keys import CallKey
+from tally_engine.stream.limits import Limits
+from tally_engine.stream.results import Completed, FinishReason
+from tally_engine.stream.sse import looks_like_sse
+from tally_engine.stream.sse_source import SseSource
+from tally_engine.stream.steps import ReplayStep
+from tally_engine.values import check_whole
+
+
+class Replay:
+    """Feed it a recording of server-sent events or one raw JSON text, all at once or as it grows.
+
+    `sse` says which it is, if the first bytes should not. `adapter` is for another provider's events.
+    """
+
+    def __init__(
+        self, chunk: int = 8, limits: Limits | None = None, *, sse: bool | None = None, adapter: Adapter | None = None
+    ) -> None:
+        check_whole("the chunk size", chunk, least=1)
+        self._json, self._sse = JsonSource(chunk, limits), SseSource(adapter, limits)
+        self._is_sse = True if adapter else sse
+        #: The first bytes, while they could be either.
+        self._head = b""
+        self._finished = False
+        self._steps: list[ReplayStep] = []
+        self._problems: list[str] = []
+        self._histories: dict[CallKey, History] = {}
+
+    @property
+    def steps(self) -> Sequence[ReplayStep]:
+        return self._steps
+
+    @property
+    def responses(self) -> Sequence[Adapter]:
+        """Each response's adapter, which knows its provider, stop reason and reported tokens. Raw JSON has none."""
+        return self._sse.responses
+
+    @property
+    def is_sse(self) -> bool:
+        return bool(self._is_sse)
+
+    @property
+    def is_finished(self) -> bool:
+        return self._finished
+
+    @property
+    def faults(self) -> list[str]:
+        """Why it has not completed: damage to the recording, then calls, then responses without calls."""
+        faults = list(self._problems)
+        for key, history in self._histories.items():
+            if not isinstance(history.verdict, Completed):
+                faults.append(f"{f'{key}: ' if self._is_sse else ''}{history.verdict or 'still arriving'}")
+        for adapter in self.responses:
+            if not adapter.router.call_count and not adapter.stopped_normally:
+                why = f"stopped with {adapter.stop_reason}" if adapter.stop_reason else "has no stop reason"
+                faults.append(f"{adapter.response or 'the response'} {why}")
+        return faults if self._histories or self.responses or faults else ["nothing has arrived"]
+
+    @property
+    def completed(self) -> bool:
+        return not self.faults
+
+    def feed(self, data: bytes) -> list[ReplayStep]:
+        """The steps that `data` adds. Half an event or half a chunk waits for the rest."""
+        self._check_open("feed")
+        if self._is_sse is None:
+            self._head += data
+            self._is_sse = looks_like_sse(self._head)
+            if self._is_sse is None:
+                return []
+            data, self._head = self._head, b""
+        return self._record(self._source.feed(data))
+
+    def flush(self) -> list[ReplayStep]:
+        """For a pause in the input: take a short chunk, or a whole event that lacks only its line ends."""
+        self._check_open("flush")
+        return self._record(self._source.flush())
+
+    def finish(self, reason: FinishReason | str = FinishReason.END_OF_STREAM) -> list[ReplayStep]:
+        """The last steps. A provider's call that is still open is aborted, whatever the reason."""
+        self._check_open("finish")
+        reason = FinishReason.parse(reason)
+        self._finished = True
+        return self._record(self._source.feed(self._head)) + self._record(self._source.finish(reason))
+
+    def calls(self, steps: int | None = None) -> list[Call]:
+        """The calls after that many steps, or after all so far, in the order of their opening."""
+        steps = len(self._steps) if steps is None else steps
+        return [call for history in self._histories.values() if (call := history.after(steps))]
+
+    @property
+    def _source(self) -> JsonSource | SseSource:
+        return self._sse if self._is_sse else self._json
+
+    def _check_open(self, op: str) -> None:
+        if self._finished:
+            raise AlreadyFinished(op)
+
+    def _record(self, steps: Iterable[ReplayStep]) -> list[ReplayStep]:
+        first = len(self._steps)
+        for step in steps:
+            self._note_calls(step)
+            self._steps.append(step)
+            if step.problem:
+                self._problems.append(step.problem)
+        return self._steps[first:]
+
+    def _note_calls(self, step: ReplayStep) -> None:
+        pieces = [piece for piece in step.written if piece.kind != "text"]
+        touched = dict.fromkeys([piece.key for piece in pieces] + [update.key for update in step.updates])
+        for key in touched:
+            if key not in self._histories:
+                self._histories[key] = History(key)
+        for piece in pieces:
+            if piece.kind == "arguments":
+                self._histories[piece.key].arguments += piece.data
+        for update in step.updates:
+            self._histories[update.key].apply(update)
+        for key in touched:
+            self._histories[key].mark(len(self._steps), *self._id_and_name(key))
+
+    def _id_and_name(self, key: CallKey) -> tuple[str | None, str | None]:
+        for adapter in reversed(self.responses):
+            if adapter.response == key.response:
+                return adapter.router.call_id(key), adapter.router.call_name(key)
+        return None, None
