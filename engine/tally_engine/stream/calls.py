@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tally_engine.stream.adapter import CallUpdate, Verdict
 from tally_engine.stream.cuts import parser_at
+from tally_engine.stream.errors import StreamError
 from tally_engine.stream.events import Event
 from tally_engine.stream.keys import CallKey
 from tally_engine.stream.place import Place
@@ -28,7 +29,8 @@ class Call:
     @cached_property
     def place(self) -> Place:
         """Where its arguments stop, or go wrong. It parses them again."""
-        return parser_at(self.arguments, len(self.arguments)).place
+        fault = self.verdict.pos if isinstance(self.verdict, StreamError) else None
+        return parser_at(self.arguments, len(self.arguments) if fault is None else fault).place
 
 
 class _Mark(NamedTuple):

@@ -26,6 +26,8 @@ class OpenAIChatAdapter(Adapter):
         self._custom_calls: set[tuple[int, int | str]] = set()
 
     def read(self, event: object) -> None:
+        # The SDK's `stream` helper wraps each chunk in an event of its own.
+        event = member(event, "chunk") or event
         for choice in member(event, "choices", kind=list) or ():
             self._read_choice(choice, member(choice, "index", kind=int) or 0)
         if (tokens := member(event, "usage", "completion_tokens", kind=int)) is not None:
@@ -69,11 +71,11 @@ class OpenAIResponsesAdapter(Adapter):
     def read(self, event: object) -> None:
         kind = member(event, "type", kind=str)
         item_id = member(event, "item_id", kind=str) or member(event, "item", "id", kind=str) or ""
-        if kind == "response.function_call_arguments.delta":
+        if kind in ("response.function_call_arguments.delta", "response.mcp_call_arguments.delta"):
             self.arguments(item_id, member(event, "delta"))
-        elif kind == "response.function_call_arguments.done":
+        elif kind in ("response.function_call_arguments.done", "response.mcp_call_arguments.done"):
             self.arguments(item_id, member(event, "arguments"), repeated=True)
-        elif member(item := member(event, "item"), "type") == "function_call":
+        elif member(item := member(event, "item"), "type") in ("function_call", "mcp_call"):
             self.start(item_id, member(item, "call_id", kind=str), member(item, "name", kind=str))
             if kind == "response.output_item.done":
                 self.arguments(item_id, member(item, "arguments"), repeated=True)
