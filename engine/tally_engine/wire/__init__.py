@@ -22,7 +22,7 @@ from tally_engine.wire.model_files import HF_FILES
 from tally_engine.wire.output import Output, SkippedClaim
 from tally_engine.wire.prefix import longest_prefix
 from tally_engine.wire.record import Difference, Record
-from tally_engine.wire.rows import looks_like_evidence
+from tally_engine.wire.rows import checked_claims, checked_rows, looks_like_evidence
 from tally_engine.wire.selection import Refusal, Select
 
 __all__ = [
@@ -54,6 +54,8 @@ __all__ = [
     "budget_from_model_tokens",
     "budget_tokens",
     "byte_bpe",
+    "checked_claims",
+    "checked_rows",
     "fit_wire",
     "hf_counter",
     "longest_prefix",

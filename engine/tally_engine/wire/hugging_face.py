@@ -94,7 +94,7 @@ def _load(files: Mapping[str, bytes]) -> _Model:
         library = import_module("tokenizers")
         import_module("jinja2")
     except ImportError as error:
-        raise TallyError(f'a Hugging Face counter needs {error.name}: pip install ".[hf]"') from None
+        raise TallyError(f'a Hugging Face counter needs the extra hf, for {error.name}: pip install ".[hf]"') from None
     if TOKENIZER not in files:
         raise FormatError(f"the model has no {TOKENIZER}; transformers' save_pretrained can write one")
     settings = read_settings(files)

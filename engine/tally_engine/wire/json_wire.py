@@ -51,5 +51,17 @@ class EvidenceWire:
         return canonical({"evidence": evidence, "instruction": self.instruction, "query": self.query})
 
 
+def rows_on(rendered: str) -> int | None:
+    """How many rows an `EvidenceWire` holds, or None if another wire wrote `rendered`."""
+    try:
+        data = json.loads(rendered)
+    except (ValueError, RecursionError):
+        return None
+    match data:
+        case {"evidence": list(rows), "instruction": str(), "query": str(), **others} if not others:
+            return len(rows)
+    return None
+
+
 def without_score(row: JsonObject) -> dict[str, Any]:
     return {key: value for key, value in row.items() if key != "score"}

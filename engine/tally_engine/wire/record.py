@@ -9,6 +9,7 @@ from tally_engine.counting.counter import Counter
 from tally_engine.errors import FormatError, TallyError
 from tally_engine.values import to_bytes
 from tally_engine.wire.encoders import Encoder, token_ids, tokenizer_sha256
+from tally_engine.wire.json_wire import rows_on
 from tally_engine.wire.output import SkippedClaim
 
 _FORMAT = "tally-wire"
@@ -126,6 +127,8 @@ class Record:
         positions = sorted(self.selected + self.skipped)
         if positions != list(range(len(positions))):
             yield Difference("selected", "with `skipped`, it must name each row from 0 exactly once")
+        elif (rows := rows_on(self.rendered)) not in (None, len(self.selected)):
+            yield Difference("selected", f"it names {len(self.selected)} rows, and the wire holds {rows}")
 
 
 def _recount(member: str, recorded: int | None, fresh: int | None) -> Difference:

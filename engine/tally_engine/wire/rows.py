@@ -24,6 +24,7 @@ def looks_like_evidence(items: object) -> bool:
 
 
 def checked_rows(rows: Iterable[object]) -> tuple[JsonObject, ...]:
+    """Copies of the rows, or a `RowError` for the first that has no score or cannot go on a wire."""
     checked = []
     for position, row in enumerate(rows):
         if not isinstance(row, Mapping):
@@ -34,15 +35,16 @@ def checked_rows(rows: Iterable[object]) -> tuple[JsonObject, ...]:
     return tuple(checked)
 
 
-def checked_claims(claims: Iterable[object]) -> list[JsonObject]:
-    checked: list[JsonObject] = []
+def checked_claims(claims: Iterable[object]) -> tuple[JsonObject, ...]:
+    """Copies of the claims, or a `RowError` for the first that cannot go on a wire."""
+    checked = []
     for position, claim in enumerate(claims):
         if not isinstance(claim, Mapping):
             raise RowError("claim", position, f"it must be an object, not {type(claim).__name__}")
         if cause := why_unwritable(dict(claim)):
             raise RowError("claim", position, cause)
         checked.append(dict(claim))
-    return checked
+    return tuple(checked)
 
 
 def _why_unscored(row: JsonObject) -> str | None:
