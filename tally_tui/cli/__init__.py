@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _COMMANDS = {
     "Fit": {"show": "looking", "why": "why", "fit": "fitting", "pack": "fitting"},
     "Prove": {"digest": "fitting", "seal": "proving", "verify": "proving", "diff": "comparing"},
+    "Wires and streams": {"wire": "wiring", "audit": "auditing", "replay": "replaying"},
     "Tokens": {"count": "tokens", "encode": "tokens", "decode": "tokens", "train": "vocabs", "vocab": "vocabs"},
     "Set up": {"completion": "completion"},
 }

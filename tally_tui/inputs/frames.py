@@ -1,0 +1,24 @@
+"""Context Graph Protocol envelopes, from a JSON or JSON Lines file."""
+
+from pathlib import Path
+
+from tally_engine import wire
+from tally_tui.inputs.disk import Disk, InputError, decode, located, shown
+from tally_tui.inputs.json_values import json_records
+
+
+def read_audit(path: Path, disk: Disk) -> wire.Audit:
+    """The file's results and findings, placed by line. A file of something else does not pass: it is an error."""
+    data = disk.read(path)
+    with located(shown(path)):
+        records = list(json_records(decode(data)))
+        envelopes = [value for _, value in records]
+        if not any(map(_is_audited, envelopes)):
+            raise InputError('there is nothing to audit: no envelope has the type "query" or "frames"')
+    lines = [line for line, _ in records]
+    # A list written on one line is better placed by position.
+    return wire.audit_frames(envelopes, lines if len(set(lines)) == len(lines) else None)
+
+
+def _is_audited(envelope: object) -> bool:
+    return isinstance(envelope, dict) and envelope.get("type") in ("query", "frames")
