@@ -41,7 +41,7 @@ from tally_engine.stream.results import (
     Result,
     parsed_document,
 )
-from tally_engine.stream.strings import LONGEST_UNIT, Run, check_unfinished, expected_after, sound_run
+from tally_engine.stream.strings import LONGEST_UNIT, Run, check_unfinished, expected_after, is_plain, sound_run
 
 # Looking a member up on its enum costs more than the comparison that it is wanted for.
 _DOCUMENT = Expected.DOCUMENT
@@ -94,6 +94,8 @@ class Parser:
         self._token_start = 0
         self._in_key = False
         self._text: list[str] = []
+        #: Between chunks of a string value, the offset up to which plain text needs no other check.
+        self._plain_until = -1
         self._number_state = numbers.START
 
     @property
@@ -120,11 +122,18 @@ class Parser:
 
     def feed(self, chunk: bytes) -> list[Event]:
         """The events that `chunk` makes certain. An error carries those that came before it."""
+        source = self._source
+        end = len(source) + len(chunk)
+        # Most chunks of a long string are just more of its text.
+        if end <= self._plain_until and is_plain(chunk):
+            source += chunk
+            self._text.append(text := str(chunk, "ascii"))
+            return [StringDelta(self._path, self._token_start, end, text)]
         if self._finished:
             raise AlreadyFinished("feed")
-        source, most = self._source, self._limits.max_total_bytes
-        received = len(source)
-        over = received + len(chunk) > most
+        self._plain_until = -1
+        received, most = len(source), self._limits.max_total_bytes
+        over = end > most
         if over:
             chunk = chunk[: most - received]
         source += chunk
@@ -141,6 +150,8 @@ class Parser:
             del source[error.pos :]
             error.events = tuple(events)
             raise
+        if self._expected is _IN_STRING and not self._in_key and not self._held:
+            self._plain_until = min(most, self._token_start + self._limits.max_token_bytes)
         return events
 
     def finish(self, reason: FinishReason | str = FinishReason.END_OF_STREAM) -> tuple[list[Event], Result]:
@@ -148,7 +159,7 @@ class Parser:
         if self._finished:
             raise AlreadyFinished("finish")
         reason = FinishReason.parse(reason)
-        self._finished = True
+        self._finished, self._plain_until = True, -1
         if reason is not FinishReason.END_OF_STREAM:
             return [], Aborted(reason)
         self._events = []

@@ -10,7 +10,8 @@ from tally_engine.stream.results import Expected
 #: `match` of a pattern that matches everywhere, if only the empty text.
 Run = Callable[[bytes, int, int], re.Match[bytes]]
 
-_PLAIN = rb"[ !#-\[\]-\x7f]*"
+_PLAIN_BYTE = rb"[ !#-\[\]-\x7f]"
+_PLAIN = _PLAIN_BYTE + b"*"
 _ESCAPE_OR_WIDE_CHARACTER = (
     rb'\\["\\/bfnrt]',
     rb"[\xc2-\xdf][\x80-\xbf]",
@@ -23,6 +24,8 @@ _ESCAPE_OR_WIDE_CHARACTER = (
     rb"\\u(?![dD][89a-fA-F])[0-9a-fA-F]{4}",
     rb"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}",
 )
+#: Whether bytes are some ASCII text with no quote, escape or control character.
+is_plain = re.compile(_PLAIN_BYTE + b"+").fullmatch
 #: Matches whole characters and escapes, for as long as they are valid.
 sound_run = cast(Run, re.compile(b"%s(?:(?:%s)%s)*" % (_PLAIN, b"|".join(_ESCAPE_OR_WIDE_CHARACTER), _PLAIN)).match)
 

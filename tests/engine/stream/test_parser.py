@@ -172,6 +172,7 @@ def test_an_error_carries_the_events_before_it_and_ends_the_parser():
     with pytest.raises(stream.InvalidEscape) as caught:
         failed.feed(rb'["ab\x')
     assert said(caught.value.events) == ["ArrayBegin $ [0,1)", 'StringDelta $[0] "ab" [1,4)']
+    finished.feed(b'"a')
     finished.finish()
     for parser in (failed, finished):
         with pytest.raises(stream.AlreadyFinished, match="feed"):
