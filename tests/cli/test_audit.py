@@ -36,6 +36,7 @@ def lines(*envelopes):
         lines(QUERY, result(2)),
         "\ufeff\r\n" + lines(QUERY, result(2)).replace("\n", "\r\n\r\n"),
         json.dumps([QUERY, result(2)], indent=2),
+        lines(QUERY, result(2.0)).replace("10", "10.0"),
     ],
 )
 def test_an_honest_provider_passes_however_the_file_was_saved(run, text):

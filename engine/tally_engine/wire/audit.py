@@ -143,7 +143,7 @@ class _Auditor:
         limits = {}
         for name in ("max_tokens", "max_frames"):
             if _is_whole(limit := query.get(name)):
-                limits[name] = limit
+                limits[name] = int(limit)
             else:
                 self._find("malformed", f"the query's {name} must be a whole number from 0, not {_shown(limit)}")
         return _Query(_text(query.get("goal")), **limits)
@@ -181,7 +181,7 @@ class _Auditor:
         if not isinstance(content, str | None):
             self._find("malformed", f"the content of frame {name} must be text", name)
         kind, title = _text(item.get("kind")), _text(item.get("title"))
-        frame = Frame(name, kind, title, score, _text(content), declared if _is_whole(declared) else None)
+        frame = Frame(name, kind, title, score, _text(content), int(declared) if _is_whole(declared) else None)
         if frame.declared != frame.cost:
             said = "no cost" if declared is None else _shown(declared)
             if frame.declared is None and declared is not None:
@@ -217,5 +217,6 @@ def _is_number(value: object) -> TypeGuard[float]:
     return type(value) in (int, float)
 
 
-def _is_whole(value: object) -> TypeGuard[int]:
-    return type(value) is int and value >= 0
+def _is_whole(value: object) -> TypeGuard[float]:
+    """As in JSON Schema, 2.0 is a whole number."""
+    return _is_number(value) and value >= 0 and value % 1 == 0
