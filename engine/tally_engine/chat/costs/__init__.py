@@ -1,0 +1,1 @@
+"""What a conversation costs with a given model, in tokens and in money."""

@@ -1,0 +1,105 @@
+"""Anthropic Messages."""
+
+from tally_engine.chat.dialects import common
+from tally_engine.chat.dialects.opaque import encrypted, media, structured
+from tally_engine.chat.json_values import (
+    Object,
+    Path,
+    canonical,
+    first_number,
+    objects,
+    optional,
+    path_name,
+    required,
+    wrong_type,
+)
+from tally_engine.chat.transcript import Dialect, Fault, Kind, Message, Part, Speaker, Transcript
+
+_INPUT_FIELDS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+
+
+def read(document: object) -> Transcript:
+    request, values, at = common.listed(document, "messages")
+    tools = [
+        common.function(spec, path) if "input_schema" in spec else common.other_tool(spec, path)
+        for spec, path in objects(request.get("tools"), ("tools",))
+    ]
+    config = optional(request, "output_config", dict, ()) or {}
+    answer = optional(config, "format", dict, ("output_config",)) or {}
+    messages = [read_message(value, path) for value, path in objects(values, at)]
+    if messages and messages[-1].speaker is Speaker.MODEL:
+        # A prefill may not end in whitespace, as the marker of a shortened text does.
+        messages[-1] = messages[-1]._replace(parts=[p._replace(text_at=None) for p in messages[-1].parts])
+    faults = [
+        Fault(path_name(message.path), f"the role {message.role!r} is unknown")
+        for message in messages
+        if message.role not in ("user", "assistant", "system")
+    ]
+    return Transcript(
+        [
+            *tools,
+            *common.output_schema(answer, ("output_config", "format")),
+            *common.instructions(request, "system", _block),
+            *messages,
+        ],
+        model=optional(request, "model", str, ()),
+        output_limit=first_number(request, "max_tokens"),
+        provider_tokens=input_tokens(request, ()),
+        faults=faults + common.tool_choice_faults(request, tools),
+    )
+
+
+def input_tokens(owner: Object, path: Path) -> int | None:
+    """The whole input by `owner`'s usage, which lists the cached parts apart."""
+    usage = optional(owner, "usage", dict, path) or {}
+    return sum(first_number(usage, key, path=(*path, "usage")) or 0 for key in _INPUT_FIELDS) or None
+
+
+def read_message(message: Object, path: Path) -> Message:
+    role = required(message, "role", str, path)
+    speaker, kind = common.speaker_of(role)
+    if message.get("content") is None:
+        raise wrong_type(None, "a string or a list", (*path, "content"))
+    parts = common.content_parts(message, "content", path, kind, _block) or [Part(path, kind, "")]
+    if speaker is Speaker.USER and any(part.call_id is not None for part in parts):
+        speaker = Speaker.TOOL
+    return Message(path, speaker, role, parts)
+
+
+def _block(block: Object, path: Path, kind: Kind) -> list[Part]:
+    match block_type := required(block, "type", str, path):
+        case "text":
+            return [common.text_block(block, path, kind)]
+        case "thinking":
+            return [Part(path, Kind.THINKING, required(block, "thinking", str, path), signed=True)]
+        case "redacted_thinking":
+            return [encrypted(path, Kind.THINKING, required(block, "data", str, path))]
+        case "tool_use" | "server_tool_use" | "mcp_tool_use":
+            call_id = required(block, "id", str, path) if block_type == "tool_use" else None
+            arguments = canonical(required(block, "input", dict, path))
+            return [Part(path, Kind.TOOL_CALL, arguments, None, required(block, "name", str, path), call_id)]
+        case "tool_result":
+            parts = common.content_parts(block, "content", path, Kind.TOOL_RESULT, _block)
+            return common.as_result(parts, path, required(block, "tool_use_id", str, path))
+        case "image" | "document":
+            return [_attachment(block, path, kind)]
+        case "tool_reference" | "search_result":
+            return [structured(path, kind, block, None)]
+    if block_type.endswith("_tool_result"):
+        return [
+            structured(path, Kind.TOOL_RESULT, block.get("content"), block_type.removesuffix("_tool_result"))
+        ]
+    return [structured(path, Kind.UNKNOWN, block, block_type)]
+
+
+def _attachment(block: Object, path: Path, kind: Kind) -> Part:
+    source, at = required(block, "source", dict, path), (*path, "source")
+    if source.get("type") == "text":
+        return Part(path, kind, required(source, "data", str, at))
+    if source.get("type") == "content":
+        return structured(path, kind, source.get("content"), None)
+    places = (optional(source, key, str, at) for key in ("data", "url", "file_id"))
+    return media(path, "image" if block["type"] == "image" else "file", next(filter(None, places), None))
+
+
+DIALECT = Dialect("anthropic", read, "claude", merges_replies=True, user_first=True, thinking_first=True)

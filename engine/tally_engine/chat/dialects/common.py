@@ -1,0 +1,111 @@
+"""What several formats spell alike."""
+
+from collections.abc import Callable, Iterable
+
+from tally_engine.chat.dialects.opaque import structured
+from tally_engine.chat.json_values import Object, Path, canonical, expect, optional, required, wrong_type
+from tally_engine.chat.transcript import Fault, Kind, Message, Part, Speaker, Tool
+
+#: Reads one block of a content list. Its text, if it is plain, is of the given kind.
+ReadBlock = Callable[[Object, Path, Kind], Iterable[Part]]
+
+_ROLES = {
+    "system": (Speaker.SYSTEM, Kind.SYSTEM),
+    "developer": (Speaker.SYSTEM, Kind.SYSTEM),
+    "user": (Speaker.USER, Kind.USER),
+    "assistant": (Speaker.MODEL, Kind.ASSISTANT),
+}
+_SCHEMA_KEYS = ("parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema")
+
+
+def speaker_of(role: str) -> tuple[Speaker, Kind]:
+    """An unknown role counts as a reply, so that it is never taken for the question."""
+    return _ROLES.get(role, (Speaker.MODEL, Kind.UNKNOWN))
+
+
+def listed(document: object, key: str) -> tuple[Object, object, Path]:
+    """The settings, the list of messages and its path, for a request or a bare list."""
+    if isinstance(document, list):
+        return {}, document, ()
+    request: Object = expect(document, dict, ())
+    return request, required(request, key, list, ()), (key,)
+
+
+def content_parts(owner: Object, key: str, path: Path, kind: Kind, read_block: ReadBlock) -> list[Part]:
+    """The parts of `owner[key]`, which is a string, a list of blocks or nothing."""
+    content = owner.get(key)
+    if isinstance(content, str):
+        return [Part(path, kind, content, (key,))]
+    if content is None:
+        return []
+    if not isinstance(content, list):
+        raise wrong_type(content, "a string or a list", (*path, key))
+    parts: list[Part] = []
+    for index, block in enumerate(content):
+        at = (*path, key, index)
+        if isinstance(block, str):
+            parts.append(Part(at, kind, block, ()))
+        else:
+            parts += read_block(expect(block, dict, at), at, kind)
+    return parts
+
+
+def text_block(block: Object, path: Path, kind: Kind, key: str = "text") -> Part:
+    # Citations point into the text, so it must stay whole.
+    cited = block.get("annotations") or block.get("citations")
+    return Part(path, kind, required(block, key, str, path), None if cited else (key,))
+
+
+def as_result(parts: list[Part], path: Path, call_id: str) -> list[Part]:
+    """Content as the result of a call. An empty result is still a row."""
+    parts = parts or [Part(path, Kind.TOOL_RESULT, "")]
+    return [part._replace(call_id=call_id, continues=part is not parts[0]) for part in parts]
+
+
+def instructions(request: Object, key: str, read_block: ReadBlock) -> list[Message]:
+    """System text that stands beside the messages."""
+    parts = content_parts(request, key, (), Kind.SYSTEM, read_block) if request.get(key) != "" else []
+    if parts and not parts[0].path:
+        parts = [parts[0]._replace(path=(key,), text_at=())]
+    return [Message((key,), Speaker.SYSTEM, "system", parts)] if parts else []
+
+
+def setup(part: Part) -> Message:
+    return Message(part.path, Speaker.SETUP, "", [part])
+
+
+def function(spec: Object, path: Path, inner: Path = ()) -> Message:
+    """The definition at `path`, whose name and schema are in `spec`, `inner` keys further down."""
+    at = (*path, *inner)
+    schemas = (optional(spec, key, dict, at) for key in _SCHEMA_KEYS)
+    name, description = required(spec, "name", str, at), optional(spec, "description", str, at)
+    tool = Tool(name, description or "", next(filter(None, schemas), {}))
+    return setup(Part(path, Kind.TOOL_DEFINITION, canonical(spec), name=name, tool=tool))
+
+
+def other_tool(spec: Object, path: Path) -> Message:
+    """A built-in or free-form tool."""
+    name = spec.get("name") or spec.get("type") or next(iter(spec), "tool")
+    return setup(structured(path, Kind.TOOL_DEFINITION, spec, str(name)))
+
+
+def output_schema(spec: Object, path: Path) -> list[Message]:
+    """A JSON schema for the answer, which providers put in the prompt."""
+    schema = optional(spec, "schema", dict, path)
+    if schema is None:
+        return []
+    tool = Tool(
+        optional(spec, "name", str, path) or "", optional(spec, "description", str, path) or "", schema
+    )
+    return [setup(Part(path, Kind.SYSTEM, canonical(schema), name="output-schema", tool=tool))]
+
+
+def tool_choice_faults(request: Object, tools: Iterable[Message]) -> list[Fault]:
+    choice = request.get("tool_choice")
+    if not isinstance(choice, dict) or choice.get("type") not in ("function", "tool"):
+        return []
+    holder = choice.get("function")
+    name = (holder if isinstance(holder, dict) else choice).get("name")
+    if any(message.parts[0].name == name for message in tools):
+        return []
+    return [Fault("tool_choice", f"the chosen tool {name!r} is not defined")]

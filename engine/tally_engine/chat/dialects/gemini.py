@@ -1,0 +1,138 @@
+"""Gemini generateContent. Every key may be in camelCase or in snake_case."""
+
+import re
+from functools import cache
+
+from tally_engine.chat.dialects import common
+from tally_engine.chat.dialects.opaque import media, signature_tokens, structured
+from tally_engine.chat.json_values import (
+    Object,
+    Path,
+    canonical,
+    first_number,
+    objects,
+    optional,
+    path_name,
+    required,
+)
+from tally_engine.chat.transcript import Dialect, Fault, Kind, Message, Part, Speaker, Transcript
+
+#: The one key of a result that has been shortened.
+OUTPUT = "output"
+
+_ROLES = {"model": "assistant", "function": "user", "tool": "user"}
+
+
+def read(document: object) -> Transcript:
+    request, values, at = common.listed(document, "contents")
+    tools = [tool for entry, path in _one_or_many(request, "tools", ()) for tool in _tools(entry, path)]
+    config, config_at = _object(request, "generationConfig", ())
+    schemas = [
+        common.setup(structured(path, Kind.SYSTEM, schema, "output-schema"))
+        for schema, path in (
+            _object(config, key, config_at) for key in ("responseSchema", "responseJsonSchema")
+        )
+        if schema
+    ]
+    messages = [_content(content, path) for content, path in objects(values, at)]
+    usage, usage_at = _object(request, "usageMetadata", ())
+    cached = bool(request.get(_spelling(request, "cachedContent")))
+    faults = [
+        Fault(path_name(message.path), f"the role {message.role!r} is unknown")
+        for message in messages
+        if message.role not in ("user", *_ROLES)
+    ]
+    return Transcript(
+        [*tools, *schemas, *_instructions(request), *messages],
+        model=optional(request, "model", str, ()),
+        output_limit=first_number(config, _spelling(config, "maxOutputTokens"), path=config_at),
+        provider_tokens=first_number(usage, _spelling(usage, "promptTokenCount"), path=usage_at),
+        hides_history=cached,
+        notes=["The provider holds what cachedContent refers to, so it is not counted."] if cached else [],
+        faults=faults,
+    )
+
+
+@cache
+def _snake_case(key: str) -> str:
+    return re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", key)
+
+
+def _spelling(owner: Object, key: str) -> str:
+    return key if owner.get(key) is not None else _snake_case(key)
+
+
+def _object(owner: Object, key: str, path: Path) -> tuple[Object, Path]:
+    key = _spelling(owner, key)
+    return optional(owner, key, dict, path) or {}, (*path, key)
+
+
+def _one_or_many(owner: Object, key: str, path: Path) -> list[tuple[Object, Path]]:
+    """The REST interface takes a lone object in place of a list of one."""
+    value, at = owner.get(key), (*path, key)
+    return [(value, at)] if isinstance(value, dict) else list(objects(value, at))
+
+
+def _tools(entry: Object, path: Path) -> list[Message]:
+    key = _spelling(entry, "functionDeclarations")
+    built_in = [
+        common.other_tool({name: spec}, (*path, name))
+        for name, spec in entry.items()
+        if name != key and spec is not None
+    ]
+    return [common.function(spec, at) for spec, at in _one_or_many(entry, key, path)] + built_in
+
+
+def _instructions(request: Object) -> list[Message]:
+    key = _spelling(request, "systemInstruction")
+    if isinstance(request.get(key), str):
+        parts = [Part((key,), Kind.SYSTEM, request[key], ())]
+    else:
+        parts = _parts(*_object(request, key, ()), Kind.SYSTEM)
+    return [Message((key,), Speaker.SYSTEM, "system", parts)] if parts else []
+
+
+def _content(content: Object, path: Path) -> Message:
+    role = optional(content, "role", str, path) or "user"
+    speaker, kind = common.speaker_of(_ROLES.get(role, role))
+    parts = _parts(content, path, kind) or [Part(path, kind, "")]
+    if any(part.kind is Kind.TOOL_RESULT and part.call_id is not None for part in parts):
+        speaker = Speaker.TOOL
+    return Message(path, speaker, role, parts)
+
+
+def _parts(content: Object, path: Path, kind: Kind) -> list[Part]:
+    parts = []
+    for value, at in _one_or_many(content, "parts", path):
+        part, *attached = _part(value, at, kind)
+        if signature := optional(value, _spelling(value, "thoughtSignature"), str, at):
+            part = part._replace(text_at=None, hidden=part.hidden + signature_tokens(signature), signed=True)
+        parts += [part, *attached]
+    return parts
+
+
+def _part(part: Object, path: Path, kind: Kind) -> list[Part]:
+    if (text := optional(part, "text", str, path)) is not None:
+        return [Part(path, Kind.THINKING, text) if part.get("thought") else Part(path, kind, text, ("text",))]
+    call, at = _object(part, "functionCall", path)
+    if call:
+        name, arguments = required(call, "name", str, at), canonical(optional(call, "args", dict, at) or {})
+        # Ids are optional, and often on one side only, so calls pair by name and order.
+        return [Part(path, Kind.TOOL_CALL, arguments, None, name, name)]
+    result, at = _object(part, "functionResponse", path)
+    if result:
+        name, response = required(result, "name", str, at), optional(result, "response", dict, at) or {}
+        plain = response.keys() == {OUTPUT} and isinstance(response[OUTPUT], str)
+        text = response[OUTPUT] if plain else canonical(response)
+        answer = Part(path, Kind.TOOL_RESULT, text, (at[-1], "response") if response else None, name, name)
+        return [answer, *_parts(result, at, Kind.UNKNOWN)]
+    for key, source_key in (("inlineData", "data"), ("fileData", "fileUri")):
+        blob, at = _object(part, key, path)
+        if blob:
+            what = (optional(blob, _spelling(blob, "mimeType"), str, at) or "").partition("/")[0]
+            source = optional(blob, _spelling(blob, source_key), str, at)
+            return [media(path, what if what in ("image", "audio", "video") else "file", source)]
+    return [structured(path, Kind.UNKNOWN, part, min(part, default="empty"))]
+
+
+DIALECT = Dialect("gemini", read, "gemini", merges_replies=True, user_first=True)

@@ -1,0 +1,109 @@
+"""OpenAI Chat Completions: a request, a bare message list, a dashboard export or a training record."""
+
+from tally_engine.chat.dialects import common
+from tally_engine.chat.dialects.opaque import media, structured
+from tally_engine.chat.json_values import Object, Path, first_number, objects, optional, path_name, required
+from tally_engine.chat.transcript import Dialect, Fault, Kind, Message, Part, Speaker, Transcript
+
+
+def read(document: object) -> Transcript:
+    request, values, at = common.listed(document, "messages")
+    tools = [_tool(spec, path) for spec, path in objects(request.get("tools"), ("tools",))]
+    tools += [common.function(spec, path) for spec, path in objects(request.get("functions"), ("functions",))]
+    faults = common.tool_choice_faults(request, tools)
+    if request.get("tool_choice") and not tools:
+        faults.append(Fault("tool_choice", "a tool choice needs tools"))
+    answer = optional(request, "response_format", dict, ()) or {}
+    schema = optional(answer, "json_schema", dict, ("response_format",)) or {}
+    messages = [_message(value, path, faults) for value, path in objects(values, at)]
+    # No field of OpenAI's, but training sets have it, and it must not pass uncounted.
+    system = common.instructions(request, "system", _block)
+    usage = optional(request, "usage", dict, ()) or {}
+    return Transcript(
+        [*tools, *common.output_schema(schema, ("response_format",)), *system, *messages],
+        model=optional(request, "model", str, ()),
+        output_limit=first_number(request, "max_completion_tokens", "max_tokens"),
+        provider_tokens=first_number(usage, "prompt_tokens", path=("usage",)),
+        faults=faults,
+    )
+
+
+def _tool(spec: Object, path: Path) -> Message:
+    if (function := optional(spec, "function", dict, path)) is not None:
+        return common.function(function, path, ("function",))
+    return common.other_tool(optional(spec, "custom", dict, path) or spec, path)
+
+
+def _message(message: Object, path: Path, faults: list[Fault]) -> Message:
+    role, name = required(message, "role", str, path), optional(message, "name", str, path)
+    if role in ("tool", "function"):
+        call_id = optional(message, "tool_call_id", str, path) if role == "tool" else name
+        parts = common.content_parts(message, "content", path, Kind.TOOL_RESULT, _block)
+        return Message(path, Speaker.TOOL, role, common.as_result(parts, path, call_id or ""))
+    speaker, kind = common.speaker_of(role)
+    parts = common.content_parts(message, "content", path, kind, _block)
+    if kind is Kind.UNKNOWN:
+        faults.append(Fault(path_name(path), f"the role {role!r} is unknown"))
+    if len(message) > 2 or not parts:
+        parts = _with_extras(parts, message, path) or [Part(path, kind, "")]
+    return Message(path, speaker, role, parts, name)
+
+
+def _with_extras(content: list[Part], message: Object, path: Path) -> list[Part]:
+    """`content` among the other fields of a message that reach the model."""
+    before = [
+        Part((*path, key), Kind.THINKING, message[key])
+        for key in ("reasoning_content", "reasoning")
+        if isinstance(message.get(key), str) and message[key]
+    ]
+    after = [_call(call, at) for call, at in objects(message.get("tool_calls"), (*path, "tool_calls"))]
+    if call := optional(message, "function_call", dict, path):
+        at = (*path, "function_call")
+        name = required(call, "name", str, at)
+        after.append(Part(at, Kind.TOOL_CALL, required(call, "arguments", str, at), None, name, name))
+    if refusal := optional(message, "refusal", str, path):
+        after.append(Part((*path, "refusal"), Kind.ASSISTANT, refusal))
+    if audio := optional(message, "audio", dict, path):
+        after.append(media((*path, "audio"), "audio", optional(audio, "id", str, (*path, "audio"))))
+    # Exports list a message's blocks here. Beside text they only repeat it.
+    if message.get("content_parts") and not message.get("content"):
+        after.append(structured((*path, "content_parts"), Kind.UNKNOWN, message["content_parts"], "parts"))
+    if not before and not after:
+        return content
+    if content and content[0].path == path:
+        # The text no longer stands for the whole message.
+        content = [content[0]._replace(path=(*path, "content"), text_at=())] if content[0].text else []
+    return [*before, *content, *after]
+
+
+def _call(call: Object, path: Path) -> Part:
+    key, arguments_key = ("custom", "input") if call.get("type") == "custom" else ("function", "arguments")
+    body, at = required(call, key, dict, path), (*path, key)
+    name, call_id = required(body, "name", str, at), optional(call, "id", str, path) or ""
+    # Chat-template data sets hold the arguments as an object.
+    if isinstance(body.get(arguments_key), dict):
+        return structured(path, Kind.TOOL_CALL, body[arguments_key], name, call_id)
+    return Part(path, Kind.TOOL_CALL, required(body, arguments_key, str, at), None, name, call_id)
+
+
+def _block(block: Object, path: Path, kind: Kind) -> list[Part]:
+    block_type = required(block, "type", str, path)
+    at = (*path, block_type)
+    match block_type:
+        case "text" | "refusal":
+            return [common.text_block(block, path, kind, block_type)]
+        case "image_url" if isinstance(block.get("image_url"), str):
+            return [media(path, "image", block["image_url"])]
+        case "image_url":
+            image = required(block, "image_url", dict, path)
+            return [media(path, "image", required(image, "url", str, at), image.get("detail") == "low")]
+        case "input_audio":
+            return [media(path, "audio", required(required(block, block_type, dict, path), "data", str, at))]
+        case "file":
+            file = required(block, "file", dict, path)
+            source = optional(file, "file_data", str, at) or optional(file, "file_id", str, at)
+            return [media(path, "file", source)]
+    return [structured(path, Kind.UNKNOWN, block, block_type)]
+
+
+DIALECT = Dialect("openai-chat", read, "gpt-4o")

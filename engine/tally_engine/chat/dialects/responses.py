@@ -1,0 +1,136 @@
+"""OpenAI Responses: a request, a bare item list or an exported list."""
+
+from tally_engine.chat.dialects import common
+from tally_engine.chat.dialects.opaque import encrypted, media, structured
+from tally_engine.chat.json_values import (
+    Object,
+    Path,
+    first_number,
+    objects,
+    optional,
+    path_name,
+    required,
+)
+from tally_engine.chat.transcript import Dialect, Fault, Kind, Message, Part, Speaker, Transcript
+
+_BOOKKEEPING = frozenset({"type", "id", "call_id", "status", "created_by"})
+_STORED = ("previous_response_id", "conversation", "prompt")
+
+
+def read(document: object) -> Transcript:
+    messages: list[Message]
+    if isinstance(document, dict) and isinstance(document.get("input"), str):
+        request = document
+        messages = [
+            Message(("input",), Speaker.USER, "user", [Part(("input",), Kind.USER, request["input"], ())])
+        ]
+    else:
+        exported = isinstance(document, dict) and "input" not in document and "data" in document
+        request, values, at = common.listed(document, "data" if exported else "input")
+        messages = [read_item(item, path) for item, path in objects(values, at)]
+    tools = [
+        common.function(spec, path) if spec.get("type") == "function" else common.other_tool(spec, path)
+        for spec, path in objects(request.get("tools"), ("tools",))
+    ]
+    answer = optional(optional(request, "text", dict, ()) or {}, "format", dict, ("text",)) or {}
+    stored = [key for key in _STORED if request.get(key)]
+    stored += {"item_reference"} & {message.parts[0].name for message in messages}
+    notes = [f"The provider holds what {key} refers to, so it is not counted." for key in stored]
+    if request.get("has_more"):
+        notes.append("The export is one page of a longer list (has_more); only this page is counted.")
+    return Transcript(
+        [
+            *tools,
+            *common.output_schema(answer, ("text", "format")),
+            *common.instructions(request, "instructions", _block),
+            *messages,
+        ],
+        model=optional(request, "model", str, ()),
+        output_limit=first_number(request, "max_output_tokens"),
+        provider_tokens=first_number(
+            optional(request, "usage", dict, ()) or {}, "input_tokens", path=("usage",)
+        ),
+        hides_history=bool(stored),
+        notes=notes,
+        faults=common.tool_choice_faults(request, tools) + _dangling_reasoning(messages),
+    )
+
+
+def read_item(item: Object, path: Path) -> Message:
+    item_type = optional(item, "type", str, path) or (
+        "item_reference" if item.keys() == {"id"} else "message"
+    )
+    if item_type == "message":
+        role = required(item, "role", str, path)
+        speaker, kind = common.speaker_of(role)
+        parts = common.content_parts(item, "content", path, kind, _block)
+        return Message(path, speaker, role, parts or [Part(path, kind, "")])
+
+    call_id = optional(item, "call_id", str, path)
+    if item_type == "local_shell_call_output":
+        call_id = call_id or optional(item, "id", str, path)
+    if item_type.endswith("_output") and call_id is not None:
+        return Message(path, Speaker.TOOL, "tool", common.as_result(_output(item, path), path, call_id))
+    if item_type == "compaction":
+        summary = encrypted(path, Kind.SYSTEM, required(item, "encrypted_content", str, path))
+        return Message(path, Speaker.SYSTEM, "system", [summary._replace(name="compaction")])
+    if item_type in ("mcp_list_tools", "additional_tools"):
+        return common.setup(structured(path, Kind.TOOL_DEFINITION, _payload(item), item_type))
+    return Message(path, Speaker.MODEL, "assistant", [_reply(item, item_type, path, call_id)])
+
+
+def _reply(item: Object, item_type: str, path: Path, call_id: str | None) -> Part:
+    if item_type == "reasoning":
+        shown = (entry for key in ("summary", "content") for entry in objects(item.get(key), (*path, key)))
+        summary = "\n\n".join(required(block, "text", str, at) for block, at in shown)
+        if ciphertext := optional(item, "encrypted_content", str, path):
+            return encrypted(path, Kind.THINKING, ciphertext, summary)
+        return Part(path, Kind.THINKING, summary, signed=True)
+    if item_type in ("function_call", "custom_tool_call"):
+        arguments = required(item, "arguments" if item_type == "function_call" else "input", str, path)
+        return Part(path, Kind.TOOL_CALL, arguments, None, required(item, "name", str, path), call_id or "")
+    if item_type.endswith("_call") or call_id is not None:
+        return structured(path, Kind.TOOL_CALL, _payload(item), item_type.removesuffix("_call"), call_id)
+    return structured(path, Kind.UNKNOWN, item, item_type)
+
+
+def _output(item: Object, path: Path) -> list[Part]:
+    output = item.get("output")
+    takes_blocks = item["type"] in ("function_call_output", "custom_tool_call_output")
+    if isinstance(output, str) or (takes_blocks and not isinstance(output, dict)):
+        return common.content_parts(item, "output", path, Kind.TOOL_RESULT, _block)
+    if isinstance(output, dict) and output.get("type") == "computer_screenshot":
+        return _block(output, path, Kind.TOOL_RESULT)
+    return [structured(path, Kind.TOOL_RESULT, _payload(item), None)]
+
+
+def _payload(item: Object) -> Object:
+    return {key: value for key, value in item.items() if key not in _BOOKKEEPING}
+
+
+def _block(block: Object, path: Path, kind: Kind) -> list[Part]:
+    def source(*keys: str) -> str | None:
+        return next(filter(None, (optional(block, key, str, path) for key in keys)), None)
+
+    match block_type := required(block, "type", str, path):
+        case "input_text" | "output_text" | "text":
+            return [common.text_block(block, path, kind)]
+        case "refusal":
+            return [common.text_block(block, path, kind, "refusal")]
+        case "input_image" | "computer_screenshot":
+            return [media(path, "image", source("image_url", "file_id"), block.get("detail") == "low")]
+        case "input_file":
+            return [media(path, "file", source("file_data", "file_url", "file_id"))]
+    return [structured(path, Kind.UNKNOWN, block, block_type)]
+
+
+def _dangling_reasoning(messages: list[Message]) -> list[Fault]:
+    followers = [message.speaker for message in messages[1:]]
+    return [
+        Fault(path_name(message.path), "a reasoning item is not followed by its reply")
+        for message, follower in zip(messages, [*followers, None], strict=False)
+        if message.parts[0].kind is Kind.THINKING and follower is not Speaker.MODEL
+    ]
+
+
+DIALECT = Dialect("openai-responses", read, "gpt-4o", merges_replies=True, prompt_results=False)

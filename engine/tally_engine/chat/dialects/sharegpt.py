@@ -1,0 +1,61 @@
+"""ShareGPT records, as training tools such as LLaMA-Factory read them."""
+
+from tally_engine.chat.dialects import common
+from tally_engine.chat.json_values import (
+    Object,
+    Path,
+    loosely_parsed,
+    objects,
+    optional,
+    path_name,
+    required,
+)
+from tally_engine.chat.transcript import Dialect, Fault, Kind, Message, Part, Speaker, Transcript
+from tally_engine.errors import FormatError
+
+_ROLES = {"human": "user"} | dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "model"), "assistant")
+_RESULT_ROLES = ("observation", "function_response", "tool")
+
+
+def read(document: object) -> Transcript:
+    record, values, at = common.listed(document, "conversations")
+    system = optional(record, "system", str, ())
+    head = [
+        Message(("system",), Speaker.SYSTEM, "system", [Part(("system",), Kind.SYSTEM, system or "", ())])
+    ]
+    turns = [_turn(turn, path) for turn, path in objects(values, at)]
+    faults = [
+        Fault(path_name(turn.path), f"the role {turn.role!r} is unknown")
+        for turn in turns
+        if turn.parts[0].kind is Kind.UNKNOWN
+    ]
+    return Transcript([*_tools(record.get("tools")), *(head if system else []), *turns], faults=faults)
+
+
+def _tools(tools: object) -> list[Message]:
+    if isinstance(tools, str):
+        tools = loosely_parsed(tools.strip() or "[]")
+        if tools is None:
+            raise FormatError("tools must hold a JSON list, but its text does not parse")
+    return [
+        common.function(optional(spec, "function", dict, path) or spec, path)
+        for spec, path in objects(tools, ("tools",))
+    ]
+
+
+def _turn(turn: Object, path: Path) -> Message:
+    role, text = required(turn, "from", str, path), required(turn, "value", str, path)
+    # There are no ids: one observation answers the turn before it, however many calls that holds.
+    if role == "function_call":
+        call = loosely_parsed(text)
+        name = call.get("name") if isinstance(call, dict) else None
+        part = Part(path, Kind.TOOL_CALL, text, None, name if isinstance(name, str) else None, "")
+        return Message(path, Speaker.MODEL, "assistant", [part])
+    if role in _RESULT_ROLES:
+        return Message(path, Speaker.TOOL, "tool", [Part(path, Kind.TOOL_RESULT, text, ("value",), None, "")])
+    role = _ROLES.get(role, role)
+    speaker, kind = common.speaker_of(role)
+    return Message(path, speaker, role, [Part(path, kind, text, ("value",))])
+
+
+DIALECT = Dialect("sharegpt", read, "gpt-4o", user_first=True, alternates=True)
