@@ -95,9 +95,7 @@ class Conversation:
             gap = "No model is named" if self.model is None else f"The model {self.model} is unknown"
             assumed.append(f"{gap}; counting as for {source.dialect.usual_model}, with {self.counter.name}.")
         if self._known_window() is None:
-            assumed.append(
-                f"The model's window is not known; its default is taken as {self.window:,} tokens."
-            )
+            assumed.append(f"The model's window is not known; its default is taken as {self.window:,} tokens.")
         return (*assumed, *source.transcript.notes)
 
     def cost(self, tokens: int) -> Decimal | None:
@@ -147,17 +145,13 @@ class Conversation:
         first = len(self.segments) - sum(len(message.parts) for message in messages)
         if plan.segments is self.segments:
             kept = [action is not Action.DROPPED for action in plan.actions[first:]]
-            return rewritten(
-                source.document, messages, kept, {r.index - first: r.data for r in plan.truncated}
-            )
+            return rewritten(source.document, messages, kept, {r.index - first: r.data for r in plan.truncated})
 
         entered = {row.segment.id: row.data for row in plan.rows if row.action is not Action.DROPPED}
         own = self.segments[first:]
         kept = [segment.id in entered for segment in own]
         parts = (part for message in messages for part in message.parts)
-        check_overrides(
-            messages, source.outline, frozenset(p.path for p, k in zip(parts, kept, strict=True) if k)
-        )
+        check_overrides(messages, source.outline, frozenset(p.path for p, k in zip(parts, kept, strict=True) if k))
         shortened = {at: entered[s.id] for at, s in enumerate(own) if entered.get(s.id, s.data) != s.data}
         request = rewritten(source.document, messages, kept, shortened)
         self._check_written(request, plan)
@@ -227,9 +221,7 @@ def converse(
     model = model or transcript.model or None
     rules, counter = counting_for(dialect, model, counter)
     found = outline(transcript, dialect)
-    segments, tags = rows(
-        transcript, found, place(transcript.messages, found, dialect), Meter(rules, counter)
-    )
+    segments, tags = rows(transcript, found, place(transcript.messages, found, dialect), Meter(rules, counter))
     reasons = reasons_for_estimate(transcript, dialect, model, rules, counter)
     return Conversation(
         format=dialect.name,

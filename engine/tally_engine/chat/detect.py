@@ -8,9 +8,7 @@ from tally_engine.chat.transcript import Dialect
 from tally_engine.errors import ConfigError, FormatError
 from tally_engine.values import unknown
 
-_DIALECTS = {
-    module.DIALECT.name: module.DIALECT for module in (openai_chat, responses, anthropic, gemini, sharegpt)
-}
+_DIALECTS = {module.DIALECT.name: module.DIALECT for module in (openai_chat, responses, anthropic, gemini, sharegpt)}
 #: The names that `format=` takes.
 FORMATS = tuple(_DIALECTS)
 
@@ -111,9 +109,9 @@ def _list_shape(items: list[Object]) -> Dialect | None:
 def _chat_shape(request: Object, messages: list[Object]) -> Dialect:
     """Plain text looks the same to OpenAI and Anthropic, so the model's name is the last clue."""
     tools, blocks = _objects(request.get("tools")), _blocks(messages)
-    if any(
-        message.get("role") in ("tool", "function") or message.get("tool_calls") for message in messages
-    ) or any("function" in tool for tool in tools):
+    if any(message.get("role") in ("tool", "function") or message.get("tool_calls") for message in messages) or any(
+        "function" in tool for tool in tools
+    ):
         return openai_chat.DIALECT
     if (
         request.get("system") is not None

@@ -37,9 +37,7 @@ def rows(
     """The framing row, then a row for each part."""
     segments = [flat_cost(Kind.FRAMING, meter.framing(transcript.messages))]
     tags = [Tag(Kind.FRAMING)]
-    for message, priority, group in zip(
-        transcript.messages, placement.priorities, placement.groups, strict=True
-    ):
+    for message, priority, group in zip(transcript.messages, placement.priorities, placement.groups, strict=True):
         envelope = meter.envelope(message)
         for part in message.parts:
             name = part.name

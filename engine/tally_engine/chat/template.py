@@ -43,9 +43,7 @@ def _results(message: Message, outline: Outline) -> list[Object]:
             continue
         if not part.continues:
             call = outline.calls.get(part.path, part)
-            results.append(
-                {"role": "tool", "tool_call_id": _id(call), "name": call.name or "", "content": ""}
-            )
+            results.append({"role": "tool", "tool_call_id": _id(call), "name": call.name or "", "content": ""})
         _add(results[-1], part, wrapped=False)
     return results
 

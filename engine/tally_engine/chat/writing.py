@@ -14,9 +14,7 @@ from tally_engine.errors import ConfigError
 USAGE: tuple[Path, ...] = (("usage",), ("usageMetadata",), ("usage_metadata",))
 
 
-def rewritten(
-    document: Any, messages: Sequence[Message], kept: Sequence[bool], shortened: Mapping[int, bytes]
-) -> Any:
+def rewritten(document: Any, messages: Sequence[Message], kept: Sequence[bool], shortened: Mapping[int, bytes]) -> Any:
     """`kept` and `shortened` go by a part's position among all parts."""
     removed: list[Path] = []
     changed: dict[Path, object] = {}

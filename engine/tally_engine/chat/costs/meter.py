@@ -56,7 +56,5 @@ class Meter:
             return part.text, part.hidden + rules.per_call + 2 * self._count_word(part.name or "")
         if part.allowance is None:
             return part.text, part.hidden
-        allowance = (
-            image_tokens(part.allowance, rules) if isinstance(part.allowance, Image) else part.allowance
-        )
+        allowance = image_tokens(part.allowance, rules) if isinstance(part.allowance, Image) else part.allowance
         return part.text, part.hidden + max(0, allowance - self._counter.count(part.text))

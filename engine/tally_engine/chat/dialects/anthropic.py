@@ -86,9 +86,7 @@ def _block(block: Object, path: Path, kind: Kind) -> list[Part]:
         case "tool_reference" | "search_result":
             return [structured(path, kind, block, None)]
     if block_type.endswith("_tool_result"):
-        return [
-            structured(path, Kind.TOOL_RESULT, block.get("content"), block_type.removesuffix("_tool_result"))
-        ]
+        return [structured(path, Kind.TOOL_RESULT, block.get("content"), block_type.removesuffix("_tool_result"))]
     return [structured(path, Kind.UNKNOWN, block, block_type)]
 
 

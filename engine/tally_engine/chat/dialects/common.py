@@ -94,9 +94,7 @@ def output_schema(spec: Object, path: Path) -> list[Message]:
     schema = optional(spec, "schema", dict, path)
     if schema is None:
         return []
-    tool = Tool(
-        optional(spec, "name", str, path) or "", optional(spec, "description", str, path) or "", schema
-    )
+    tool = Tool(optional(spec, "name", str, path) or "", optional(spec, "description", str, path) or "", schema)
     return [setup(Part(path, Kind.SYSTEM, canonical(schema), name="output-schema", tool=tool))]
 
 

@@ -29,9 +29,7 @@ def read(document: object) -> Transcript:
     config, config_at = _object(request, "generationConfig", ())
     schemas = [
         common.setup(structured(path, Kind.SYSTEM, schema, "output-schema"))
-        for schema, path in (
-            _object(config, key, config_at) for key in ("responseSchema", "responseJsonSchema")
-        )
+        for schema, path in (_object(config, key, config_at) for key in ("responseSchema", "responseJsonSchema"))
         if schema
     ]
     messages = [_content(content, path) for content, path in objects(values, at)]

@@ -21,9 +21,7 @@ def read(document: object) -> Transcript:
     messages: list[Message]
     if isinstance(document, dict) and isinstance(document.get("input"), str):
         request = document
-        messages = [
-            Message(("input",), Speaker.USER, "user", [Part(("input",), Kind.USER, request["input"], ())])
-        ]
+        messages = [Message(("input",), Speaker.USER, "user", [Part(("input",), Kind.USER, request["input"], ())])]
     else:
         exported = isinstance(document, dict) and "input" not in document and "data" in document
         request, values, at = common.listed(document, "data" if exported else "input")
@@ -47,9 +45,7 @@ def read(document: object) -> Transcript:
         ],
         model=optional(request, "model", str, ()),
         output_limit=first_number(request, "max_output_tokens"),
-        provider_tokens=first_number(
-            optional(request, "usage", dict, ()) or {}, "input_tokens", path=("usage",)
-        ),
+        provider_tokens=first_number(optional(request, "usage", dict, ()) or {}, "input_tokens", path=("usage",)),
         hides_history=bool(stored),
         notes=notes,
         faults=common.tool_choice_faults(request, tools) + _dangling_reasoning(messages),
@@ -57,9 +53,7 @@ def read(document: object) -> Transcript:
 
 
 def read_item(item: Object, path: Path) -> Message:
-    item_type = optional(item, "type", str, path) or (
-        "item_reference" if item.keys() == {"id"} else "message"
-    )
+    item_type = optional(item, "type", str, path) or ("item_reference" if item.keys() == {"id"} else "message")
     if item_type == "message":
         role = required(item, "role", str, path)
         speaker, kind = common.speaker_of(role)

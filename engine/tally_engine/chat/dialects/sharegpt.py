@@ -20,9 +20,7 @@ _RESULT_ROLES = ("observation", "function_response", "tool")
 def read(document: object) -> Transcript:
     record, values, at = common.listed(document, "conversations")
     system = optional(record, "system", str, ())
-    head = [
-        Message(("system",), Speaker.SYSTEM, "system", [Part(("system",), Kind.SYSTEM, system or "", ())])
-    ]
+    head = [Message(("system",), Speaker.SYSTEM, "system", [Part(("system",), Kind.SYSTEM, system or "", ())])]
     turns = [_turn(turn, path) for turn, path in objects(values, at)]
     faults = [
         Fault(path_name(turn.path), f"the role {turn.role!r} is unknown")
