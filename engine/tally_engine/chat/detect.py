@@ -45,10 +45,14 @@ def split_records(parsed: object) -> list[Any]:
     return list(parsed) if isinstance(parsed, list) and _holds_records(parsed) else [parsed]
 
 
-def dialect_for(parsed: object, name: str | None) -> Dialect:
-    check_depth(parsed)
+def check_format(name: str | None) -> None:
     if name is not None and name not in _DIALECTS:
         raise ConfigError(unknown("format", name, FORMATS))
+
+
+def dialect_for(parsed: object, name: str | None) -> Dialect:
+    check_depth(parsed)
+    check_format(name)
     if isinstance(parsed, list) and _holds_records(parsed):
         raise FormatError(f"this is a list of conversations; choose one of its {len(parsed)} records")
     dialect = _shape(parsed) if name is None else _DIALECTS[name]

@@ -27,6 +27,8 @@ _encode = json.JSONEncoder(ensure_ascii=False, sort_keys=True, separators=(",", 
 
 def path_name(path: Path) -> str:
     """Such as `messages[3].content[0]`."""
+    if len(path) == 2 and type(path[0]) is str and type(path[1]) is int:
+        return f"{path[0]}[{path[1]}]"
     return "".join([f"[{step}]" if type(step) is int else f".{step}" for step in path]).removeprefix(".")
 
 

@@ -1,0 +1,125 @@
+"""Fitting provider requests, beside LangChain's `trim_messages`."""
+
+import gc
+import json
+import random
+import time
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import tiktoken
+
+import tally_engine as tally
+from tally_engine import chat
+from tally_engine.counting.vocab import PATTERNS
+from tests.engine.chat.validity import problems
+
+Row = tuple[str, float, str]
+
+_SAMPLE = Path(__file__).parent.parent / "samples/agent-run/request.json"
+_MESSAGES = 10_000
+_BUDGETS = 45
+
+
+def run() -> Iterator[Row]:
+    yield from _request_speed()
+    yield from _validity()
+
+
+def _request_speed() -> Iterator[Row]:
+    from langchain_core.messages import convert_to_messages
+
+    texts = list(_texts(_MESSAGES, 600))
+    messages = [{"role": ("assistant", "user")[at % 2], "content": text} for at, text in enumerate(texts)]
+    messages[0]["role"] = "system"
+    request = {"model": "gpt-4o", "messages": messages}
+    conversation = chat.read_request(request)
+    conversation.fit(conversation.tokens // 2)
+    theirs = convert_to_messages(messages)
+
+    one_pass = _best(lambda: _tiktoken_pass(texts))
+    # trim_messages recounts what it keeps at every probe, so it is slower the more it keeps.
+    for window in (128_000, 200_000):
+        trimming = _best(partial(_trim, theirs, window))
+        first, again = _best(partial(chat.fit_request, request, window)), _best(partial(conversation.fit, window))
+        label = f"{_MESSAGES:,} messages, window {window:,}"
+        yield f"{label}: trim_messages, in tiktoken passes", trimming / one_pass, "for comparison"
+        yield f"{label}: first fit, times faster", trimming / first, ">= 2"
+        yield f"{label}: another budget, times faster", trimming / again, ">= 30"
+
+
+def _validity() -> Iterator[Row]:
+    from langchain_core.messages import convert_to_messages
+
+    request = json.loads(_SAMPLE.read_bytes())
+    messages = request["messages"]
+    conversation = chat.read_request(request)
+    least = tally.fit_with(conversation.config(1), conversation.segments).used
+    budgets = [least + (conversation.tokens - least) * step // _BUDGETS for step in range(_BUDGETS)]
+    theirs = convert_to_messages([message | {"id": str(at)} for at, message in enumerate(messages)])
+
+    tools = conversation.tokens - chat.read_request(request | {"tools": []}).tokens
+
+    def valid(outputs: Iterator[Any]) -> int:
+        return sum(not problems("openai-chat", output, request) for output in outputs)
+
+    def trimmed(**options: Any) -> Iterator[Any]:
+        for budget in budgets:
+            # It does not see the tools, so it is given the room that they leave.
+            yield request | {"messages": [messages[int(kept.id)] for kept in _trim(theirs, budget - tools, **options)]}
+
+    label = f"valid requests at {_BUDGETS} budgets"
+    yield f"{label}: trim_messages", valid(trimmed()), "for comparison"
+    yield f"{label}: trim_messages, start_on='human'", valid(trimmed(start_on="human")), "for comparison"
+    yield f"{label}: tally", valid(conversation.fit(budget).request for budget in budgets), f">= {_BUDGETS}"
+
+
+def _trim(messages: list[Any], budget: int, **options: Any) -> list[Any]:
+    from langchain_core.messages import trim_messages
+
+    def count(some: list[Any]) -> int:
+        texts = [message.content for message in some]
+        texts += [json.dumps(call["args"]) for message in some if message.type == "ai" for call in message.tool_calls]
+        return 3 + 4 * len(some) + _tiktoken_pass(texts)
+
+    return trim_messages(messages, max_tokens=budget, token_counter=count, include_system=True, **options)
+
+
+def _tiktoken_pass(texts: list[str]) -> int:
+    encode = _encoding().encode_ordinary
+    return sum(len(encode(text)) for text in texts)
+
+
+@cache
+def _encoding() -> tiktoken.Encoding:
+    vocab = tally.o200k().vocab
+    ranks = dict(zip(vocab.tokens, vocab.ranks, strict=True))
+    return tiktoken.Encoding(vocab.name, pat_str=PATTERNS[vocab.name], mergeable_ranks=ranks, special_tokens={})
+
+
+def _texts(count: int, size: int) -> Iterator[str]:
+    """Texts of about `size` characters, all different, from the sample's prose and code."""
+    messages = json.loads(_SAMPLE.read_bytes())["messages"]
+    lines = [line for message in messages for line in (message["content"] or "").splitlines(keepends=True)]
+    lines_each = round(size * len(lines) / sum(map(len, lines)))
+    chance = random.Random(1)
+    for number in range(count):
+        yield f"{number}: " + "".join(chance.choices(lines, k=lines_each))
+
+
+def _best(action: Callable[[], object], tries: int = 3) -> float:
+    return min(_seconds(action) for _ in range(tries))
+
+
+def _seconds(action: Callable[[], object]) -> float:
+    gc.collect()
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+if __name__ == "__main__":
+    for label, value, target in run():
+        print(f"{label:<72}{value:>10.3f}  {target}")

@@ -1,0 +1,92 @@
+"""The size of each conversation in a file of many, without making segments of them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tally_engine.chat.conversation import counting_for
+from tally_engine.chat.costs.accuracy import reasons_for_estimate
+from tally_engine.chat.costs.meter import Meter
+from tally_engine.chat.detect import check_format, dialect_for
+from tally_engine.chat.transcript import Kind, Speaker
+from tally_engine.counting.cache import Progress
+from tally_engine.counting.counter import Counter
+from tally_engine.errors import FormatError
+from tally_engine.values import to_bytes
+
+_RECORDS_AT_ONCE = 500
+_PREVIEW_CHARACTERS = 200
+
+
+class RecordSize(NamedTuple):
+    """One conversation of a file, as a list shows it."""
+
+    #: Its place in the file, from 1.
+    number: int
+    #: What `read_request(record).tokens` gives.
+    tokens: int = 0
+    exact: bool = False
+    messages: int = 0
+    model: str | None = None
+    #: The start of the first thing that the user wrote.
+    preview: str = ""
+    #: Why it cannot be read. It then has no size.
+    error: str | None = None
+
+
+class _Uncounted(NamedTuple):
+    #: Its `tokens` are only the framing so far.
+    size: RecordSize
+    counter: Counter | None = None
+    texts: Sequence[bytes] = ()
+
+
+def record_sizes(
+    records: Sequence[object],
+    format: str | None = None,
+    model: str | None = None,
+    counter: Counter | None = None,
+    progress: Progress | None = None,
+) -> tuple[RecordSize, ...]:
+    """A size for each record, in order. `progress` is told the records done and the records in all."""
+    check_format(format)
+    sizes: list[RecordSize] = []
+    for start in range(0, len(records), _RECORDS_AT_ONCE):
+        batch = enumerate(records[start : start + _RECORDS_AT_ONCE], start + 1)
+        sizes += _counted([_read(number, record, format, model, counter) for number, record in batch])
+        if progress:
+            progress(len(sizes), len(records))
+    return tuple(sizes)
+
+
+def _read(number: int, record: object, format: str | None, model: str | None, counter: Counter | None) -> _Uncounted:
+    try:
+        dialect = dialect_for(record, format)
+        transcript = dialect.read(record)
+    except FormatError as error:
+        return _Uncounted(RecordSize(number, error=str(error)))
+    model, messages = model or transcript.model or None, transcript.messages
+    rules, counter = counting_for(dialect, model, counter)
+    meter = Meter(rules, counter)
+    parts = [part for message in messages for part in message.parts]
+    measures = list(map(meter.measure, parts))
+    size = RecordSize(
+        number,
+        meter.framing(messages) + sum(map(meter.envelope, messages)) + sum(overhead for _, overhead in measures),
+        not reasons_for_estimate(transcript, dialect, model, rules, counter),
+        sum(message.speaker is not Speaker.SETUP for message in messages),
+        model,
+        next((part.text[:_PREVIEW_CHARACTERS] for part in parts if part.kind is Kind.USER), ""),
+    )
+    return _Uncounted(size, counter, [to_bytes(text) for text, _ in measures])
+
+
+def _counted(records: Sequence[_Uncounted]) -> list[RecordSize]:
+    """Records of a data set repeat their instructions and tools, which are counted once."""
+    counts: dict[Counter | None, dict[bytes, int]] = {None: {}}
+    for counter in {record.counter for record in records if record.counter}:
+        texts = list({text for record in records if record.counter == counter for text in record.texts})
+        counts[counter] = dict(zip(texts, counter.count_each(texts), strict=True))
+    return [
+        size._replace(tokens=size.tokens + sum(map(counts[counter].__getitem__, texts)))
+        for size, counter, texts in records
+    ]
