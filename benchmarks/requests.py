@@ -31,7 +31,7 @@ def run() -> Iterator[Row]:
 def _request_speed() -> Iterator[Row]:
     from langchain_core.messages import convert_to_messages
 
-    texts = list(_texts(_MESSAGES, 600))
+    texts = list(sample_texts(_MESSAGES, 600))
     messages = [{"role": ("assistant", "user")[at % 2], "content": text} for at, text in enumerate(texts)]
     messages[0]["role"] = "system"
     request = {"model": "gpt-4o", "messages": messages}
@@ -39,11 +39,11 @@ def _request_speed() -> Iterator[Row]:
     conversation.fit(conversation.tokens // 2)
     theirs = convert_to_messages(messages)
 
-    one_pass = _best(lambda: _tiktoken_pass(texts))
+    one_pass = best(lambda: tiktoken_pass(texts))
     # trim_messages recounts what it keeps at every probe, so it is slower the more it keeps.
     for window in (128_000, 200_000):
-        trimming = _best(partial(_trim, theirs, window))
-        first, again = _best(partial(chat.fit_request, request, window)), _best(partial(conversation.fit, window))
+        trimming = best(partial(_trim, theirs, window))
+        first, again = best(partial(chat.fit_request, request, window)), best(partial(conversation.fit, window))
         label = f"{_MESSAGES:,} messages, window {window:,}"
         yield f"{label}: trim_messages, in tiktoken passes", trimming / one_pass, "for comparison"
         yield f"{label}: first fit, times faster", trimming / first, ">= 2"
@@ -82,12 +82,12 @@ def _trim(messages: list[Any], budget: int, **options: Any) -> list[Any]:
     def count(some: list[Any]) -> int:
         texts = [message.content for message in some]
         texts += [json.dumps(call["args"]) for message in some if message.type == "ai" for call in message.tool_calls]
-        return 3 + 4 * len(some) + _tiktoken_pass(texts)
+        return 3 + 4 * len(some) + tiktoken_pass(texts)
 
     return trim_messages(messages, max_tokens=budget, token_counter=count, include_system=True, **options)
 
 
-def _tiktoken_pass(texts: list[str]) -> int:
+def tiktoken_pass(texts: list[str]) -> int:
     encode = _encoding().encode_ordinary
     return sum(len(encode(text)) for text in texts)
 
@@ -99,7 +99,7 @@ def _encoding() -> tiktoken.Encoding:
     return tiktoken.Encoding(vocab.name, pat_str=PATTERNS[vocab.name], mergeable_ranks=ranks, special_tokens={})
 
 
-def _texts(count: int, size: int) -> Iterator[str]:
+def sample_texts(count: int, size: int) -> Iterator[str]:
     """Texts of about `size` characters, all different, from the sample's prose and code."""
     messages = json.loads(_SAMPLE.read_bytes())["messages"]
     lines = [line for message in messages for line in (message["content"] or "").splitlines(keepends=True)]
@@ -109,11 +109,11 @@ def _texts(count: int, size: int) -> Iterator[str]:
         yield f"{number}: " + "".join(chance.choices(lines, k=lines_each))
 
 
-def _best(action: Callable[[], object], tries: int = 3) -> float:
-    return min(_seconds(action) for _ in range(tries))
+def best(action: Callable[[], object], tries: int = 3) -> float:
+    return min(seconds(action) for _ in range(tries))
 
 
-def _seconds(action: Callable[[], object]) -> float:
+def seconds(action: Callable[[], object]) -> float:
     gc.collect()
     start = time.perf_counter()
     action()

@@ -5,23 +5,39 @@ The names in `__all__` are the public interface. Submodules are not.
 
 from tally_engine.chat.conversation import Conversation, Fitted, fit_request, read_request
 from tally_engine.chat.detect import FORMATS, detect_format, split_records
+from tally_engine.chat.logs.reader import LOG_FORMATS, Log, LogReader, detect_log, read_log
 from tally_engine.chat.records import RecordSize, record_sizes
 from tally_engine.chat.rows import Tag
 from tally_engine.chat.template import template_input
 from tally_engine.chat.transcript import Fault, Kind
+from tally_engine.chat.turns.prompt_cache import CachedTurn, Replay, compare_steps, replay
+from tally_engine.chat.turns.retelling import timeline
+from tally_engine.chat.turns.timeline import Timeline, Turn
 
 __all__ = [
     "FORMATS",
+    "LOG_FORMATS",
+    "CachedTurn",
     "Conversation",
     "Fault",
     "Fitted",
     "Kind",
+    "Log",
+    "LogReader",
     "RecordSize",
+    "Replay",
     "Tag",
+    "Timeline",
+    "Turn",
+    "compare_steps",
     "detect_format",
+    "detect_log",
     "fit_request",
+    "read_log",
     "read_request",
     "record_sizes",
+    "replay",
     "split_records",
     "template_input",
+    "timeline",
 ]

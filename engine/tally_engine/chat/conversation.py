@@ -1,7 +1,7 @@
 """A request as segments, and the way back."""
 
 from collections import Counter as Multiset
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -34,17 +34,32 @@ class Fitted(NamedTuple):
     plan: Plan
 
 
+class Reading(NamedTuple):
+    """A document, and what was found in it."""
+
+    document: Any
+    transcript: Transcript
+    outline: Outline
+
+
 @dataclass(frozen=True)
 class Source:
     """What a conversation was read from."""
 
-    document: Any
     dialect: Dialect
-    transcript: Transcript
-    outline: Outline
     rules: Rules
+    notes: Sequence[str]
+    #: For one turn of many, a function that makes the document, which only writing needs.
+    content: Reading | Callable[[], Any]
     #: The window that a log states.
     window: int | None = None
+
+    def read(self) -> Reading:
+        if isinstance(self.content, Reading):
+            return self.content
+        document = self.content()
+        transcript = self.dialect.read(document)
+        return Reading(document, transcript, outline(transcript, self.dialect))
 
 
 @dataclass(frozen=True)
@@ -96,7 +111,7 @@ class Conversation:
             assumed.append(f"{gap}; counting as for {source.dialect.usual_model}, with {self.counter.name}.")
         if self._known_window() is None:
             assumed.append(f"The model's window is not known; its default is taken as {self.window:,} tokens.")
-        return (*assumed, *source.transcript.notes)
+        return (*assumed, *source.notes)
 
     def cost(self, tokens: int) -> Decimal | None:
         """The list price of so many uncached input tokens in US dollars, if it is known."""
@@ -140,7 +155,7 @@ class Conversation:
                 f"what cannot be evicted takes {plan.used} tokens, "
                 f"{plan.excess} more than the input limit of {plan.config.input_limit}"
             )
-        source = self._source
+        source = self._source.read()
         messages = source.transcript.messages
         first = len(self.segments) - sum(len(message.parts) for message in messages)
         if plan.segments is self.segments:
@@ -154,10 +169,10 @@ class Conversation:
         check_overrides(messages, source.outline, frozenset(p.path for p, k in zip(parts, kept, strict=True) if k))
         shortened = {at: entered[s.id] for at, s in enumerate(own) if entered.get(s.id, s.data) != s.data}
         request = rewritten(source.document, messages, kept, shortened)
-        self._check_written(request, plan)
+        self._check_written(request, plan, (*source.transcript.faults, *source.outline.faults))
         return request
 
-    def _check_written(self, request: Any, plan: Plan) -> None:
+    def _check_written(self, request: Any, plan: Plan, faults: Sequence[Fault]) -> None:
         """The default groups keep a request valid and its costs additive. Others' may not."""
         dialect, config = self._source.dialect, plan.config
         try:
@@ -165,7 +180,7 @@ class Conversation:
         except FormatError as error:
             raise ConfigError(f"the fitted request would be invalid: {error}") from None
         written = converse(request, dialect, transcript, self.model, config.counter, reuse=plan.segments)
-        new = Multiset(f.problem for f in written.faults) - Multiset(f.problem for f in self.faults)
+        new = Multiset(f.problem for f in written.faults) - Multiset(f.problem for f in faults)
         if new:
             raise ConfigError(f"the fitted request would be invalid: {next(iter(new))}")
         tokens = sum(written.segments.counts(config.counter)) + sum(s.overhead for s in written.segments)
@@ -233,5 +248,5 @@ def converse(
         faults=(*transcript.faults, *found.faults),
         output_limit=transcript.output_limit,
         provider_tokens=transcript.provider_tokens,
-        _source=Source(document, dialect, transcript, found, rules),
+        _source=Source(dialect, rules, transcript.notes, Reading(document, transcript, found)),
     )

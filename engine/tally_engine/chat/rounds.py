@@ -42,6 +42,8 @@ class Placement:
     priorities: Sequence[Priority]
     groups: Sequence[str | None]
     pinned: frozenset[Path]
+    #: The messages that hold those parts.
+    anchored: frozenset[int]
 
 
 def outline(transcript: Transcript, dialect: Dialect) -> Outline:
@@ -75,23 +77,23 @@ def place(messages: Sequence[Message], found: Outline, dialect: Dialect) -> Plac
         if needed is not None:
             priorities[needed] = Priority.PINNED
     anchors = _anchors(messages, current, newest_round, dialect)
-    return Placement(priorities, groups, frozenset(part.path for part in anchors))
+    return Placement(priorities, groups, frozenset(path for _, path in anchors), frozenset(at for at, _ in anchors))
 
 
 def _anchors(
     messages: Sequence[Message], current: list[Reply], newest_round: Reply | None, dialect: Dialect
-) -> list[Part]:
-    """The parts whose pinning keeps their replies in the last exchange."""
+) -> list[tuple[int, Path]]:
+    """The parts whose pinning keeps their replies in the last exchange, each with its message."""
 
-    def parts(reply: Reply, *kinds: Kind) -> list[Part]:
-        return [part for member in reply.members for part in messages[member].parts if part.kind in kinds]
+    def parts(reply: Reply, *kinds: Kind) -> list[tuple[int, Path]]:
+        return [(at, part.path) for at in reply.members for part in messages[at].parts if part.kind in kinds]
 
     if not current:
         return []
     anchors = parts(newest_round, Kind.TOOL_CALL, Kind.THINKING) if newest_round else []
     # What the user wrote beside a result may well be the question.
-    results = [messages[m] for reply in current for m in reply.members if messages[m].speaker is Speaker.TOOL]
-    asides = ([part for part in message.parts if part.kind is Kind.USER] for message in reversed(results))
+    results = [at for reply in current for at in reply.members if messages[at].speaker is Speaker.TOOL]
+    asides = ([(at, part.path) for part in messages[at].parts if part.kind is Kind.USER] for at in reversed(results))
     anchors += next(filter(None, asides), [])
     if dialect.thinking_first and not all(parts(reply, Kind.THINKING) for reply in current):
         anchors += parts(current[0], Kind.THINKING)
@@ -131,6 +133,8 @@ class _Outliner:
                 else:
                     found.question = index
             previous = speaker
+        if dialect.reasoning_needs_reply:
+            self._check_reasoning()
         if previous is None and not any(m.speaker is Speaker.SYSTEM for m in self._transcript.messages):
             found.faults.append(Fault("", "there are no messages"))
         # A training record, which names no model, may end on the call that it teaches.
@@ -145,6 +149,14 @@ class _Outliner:
                 self._fault(message.path, "the first message is not the user's")
         elif self._dialect.alternates and is_reply == (previous is Speaker.MODEL):
             self._fault(message.path, "the roles do not alternate")
+
+    def _check_reasoning(self) -> None:
+        messages = self._transcript.messages
+        for follower, message in enumerate(messages, 1):
+            if message.parts[0].kind is Kind.THINKING and (
+                follower == len(messages) or messages[follower].speaker is not Speaker.MODEL
+            ):
+                self._fault(message.path, "a reasoning item is not followed by its reply")
 
     def _add_to_reply(self, index: int, message: Message) -> None:
         reply = self._found.replies[-1]

@@ -1,14 +1,15 @@
 """From messages to segments."""
 
 import re
+from collections.abc import Container, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
 from tally_engine.assembly.segment import Segment
 from tally_engine.chat.costs.meter import Meter
-from tally_engine.chat.json_values import path_name
+from tally_engine.chat.json_values import Path, path_name
 from tally_engine.chat.rounds import Outline, Placement
-from tally_engine.chat.transcript import Kind, Transcript
+from tally_engine.chat.transcript import Kind, Message, Part, Transcript
 from tally_engine.values import Priority, Strategy
 
 _PREFIXES = {
@@ -38,27 +39,39 @@ def rows(
     segments = [flat_cost(Kind.FRAMING, meter.framing(transcript.messages))]
     tags = [Tag(Kind.FRAMING)]
     for message, priority, group in zip(transcript.messages, placement.priorities, placement.groups, strict=True):
-        envelope = meter.envelope(message)
-        for part in message.parts:
-            name = part.name
-            if part.kind is Kind.TOOL_RESULT and part.path in outline.calls:
-                name = outline.calls[part.path].name
-            role, tag = _names(part.kind, name, message.role == "developer")
-            text, overhead = meter.measure(part)
-            segments.append(
-                Segment(
-                    role,
-                    Priority.PINNED if part.path in placement.pinned else priority,
-                    text,
-                    id=path_name(part.path),
-                    overhead=envelope + overhead,
-                    truncate=Strategy.NONE if part.text_at is None else None,
-                    group=group,
-                )
-            )
-            tags.append(tag)
-            envelope = 0
+        add_rows(segments, tags, message, outline.calls, meter, priority, group, placement.pinned)
     return segments, tags
+
+
+def add_rows(
+    segments: list[Segment],
+    tags: list[Tag],
+    message: Message,
+    calls: Mapping[Path, Part],
+    meter: Meter,
+    priority: Priority = Priority.OLDEST,
+    group: str | None = None,
+    pinned: Container[Path] = (),
+) -> None:
+    """A row for each part of one message. `calls` has the call that a result answers."""
+    envelope = meter.envelope(message)
+    for part in message.parts:
+        name = calls.get(part.path, part).name if part.kind is Kind.TOOL_RESULT else part.name
+        role, tag = _names(part.kind, name, message.role == "developer")
+        text, overhead = meter.measure(part)
+        segments.append(
+            Segment(
+                role,
+                Priority.PINNED if pinned and part.path in pinned else priority,
+                text,
+                id=path_name(part.path),
+                overhead=envelope + overhead,
+                truncate=Strategy.NONE if part.text_at is None else None,
+                group=group,
+            )
+        )
+        tags.append(tag)
+        envelope = 0
 
 
 @lru_cache(maxsize=1024)

@@ -14,7 +14,7 @@ def template_input(conversation: Conversation) -> tuple[list[Object], list[Objec
     Content is a string, and arguments are an object where they parse. Media, encrypted data,
     built-in tools and output schemas have no such form and are left out.
     """
-    source = conversation._source
+    source, dialect = conversation._source.read(), conversation._source.dialect
     messages: list[Object] = []
     tools: list[Object] = []
     for message in source.transcript.messages:
@@ -28,11 +28,11 @@ def template_input(conversation: Conversation) -> tuple[list[Object], list[Objec
         if not rest:
             continue
         role = _ROLES[message.speaker]
-        continued = role == "assistant" and source.dialect.merges_replies
+        continued = role == "assistant" and dialect.merges_replies
         if not (continued and messages and messages[-1]["role"] == role):
             messages.append({"role": role, "content": ""} | ({"name": message.name} if message.name else {}))
         for part in rest:
-            _add(messages[-1], part, wrapped=source.dialect.name == "sharegpt")
+            _add(messages[-1], part, wrapped=dialect.name == "sharegpt")
     return messages, tools
 
 

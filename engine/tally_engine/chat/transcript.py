@@ -121,3 +121,5 @@ class Dialect:
     alternates: bool = False
     #: The reply that opens the last exchange must keep its thinking.
     thinking_first: bool = False
+    #: A message that is only reasoning must be followed by the rest of its reply.
+    reasoning_needs_reply: bool = False

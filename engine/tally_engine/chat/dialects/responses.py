@@ -8,10 +8,9 @@ from tally_engine.chat.json_values import (
     first_number,
     objects,
     optional,
-    path_name,
     required,
 )
-from tally_engine.chat.transcript import Dialect, Fault, Kind, Message, Part, Speaker, Transcript
+from tally_engine.chat.transcript import Dialect, Kind, Message, Part, Speaker, Transcript
 
 _BOOKKEEPING = frozenset({"type", "id", "call_id", "status", "created_by"})
 _STORED = ("previous_response_id", "conversation", "prompt")
@@ -48,7 +47,7 @@ def read(document: object) -> Transcript:
         provider_tokens=first_number(optional(request, "usage", dict, ()) or {}, "input_tokens", path=("usage",)),
         hides_history=bool(stored),
         notes=notes,
-        faults=common.tool_choice_faults(request, tools) + _dangling_reasoning(messages),
+        faults=common.tool_choice_faults(request, tools),
     )
 
 
@@ -118,13 +117,6 @@ def _block(block: Object, path: Path, kind: Kind) -> list[Part]:
     return [structured(path, Kind.UNKNOWN, block, block_type)]
 
 
-def _dangling_reasoning(messages: list[Message]) -> list[Fault]:
-    followers = [message.speaker for message in messages[1:]]
-    return [
-        Fault(path_name(message.path), "a reasoning item is not followed by its reply")
-        for message, follower in zip(messages, [*followers, None], strict=False)
-        if message.parts[0].kind is Kind.THINKING and follower is not Speaker.MODEL
-    ]
-
-
-DIALECT = Dialect("openai-responses", read, "gpt-4o", merges_replies=True, prompt_results=False)
+DIALECT = Dialect(
+    "openai-responses", read, "gpt-4o", merges_replies=True, prompt_results=False, reasoning_needs_reply=True
+)

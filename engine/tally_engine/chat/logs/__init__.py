@@ -1,0 +1,1 @@
+"""Agent logs, read as they grow."""

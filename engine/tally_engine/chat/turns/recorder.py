@@ -1,0 +1,120 @@
+"""Adding up a timeline, each turn from the one before."""
+
+from collections import Counter as Multiset
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
+
+from tally_engine.assembly.segment import Segment
+from tally_engine.chat.conversation import Conversation, counting_for
+from tally_engine.chat.costs.meter import Meter
+from tally_engine.chat.transcript import Kind, Message, Speaker
+from tally_engine.chat.turns.calls import Call
+from tally_engine.chat.turns.entries import Entry, lineage
+from tally_engine.chat.turns.timeline import Arrival, Repeat, Timeline, Turn
+
+_ARGUMENT_BYTES = 200
+# Different calls often get the same short answer, such as "ok".
+_SMALLEST_REPEAT = 50
+
+
+class _Sums(NamedTuple):
+    """A turn's figures that do not depend on the provider's count, which may come late."""
+
+    by_kind: Multiset[Kind]
+    by_tool: Multiset[str]
+    #: The messages that decide the request's framing.
+    instructions: tuple[Message, ...]
+    added: int = 0
+    largest: Arrival | None = None
+
+
+class _Result(NamedTuple):
+    arrival: Arrival
+    call: Segment | None
+
+
+class Recorder:
+    def __init__(self, counts: Mapping[bytes, int], in_a_log: bool) -> None:
+        self._counts = counts
+        self._in_a_log = in_a_log
+        self._calls: list[Call] = []
+        self._turns: list[Turn] = []
+        self._sums = _Sums(Multiset(), Multiset(), ())
+        self._repeats: list[Repeat] = []
+        self._results: dict[bytes, _Result] = {}
+        self._answered: set[str | None] = set()
+
+    def catch_up(self, calls: Sequence[Call]) -> None:
+        """Of the calls that it has been given before, only the last may have changed."""
+        known = len(self._calls)
+        if known and calls[known - 1] is not self._calls[-1]:
+            self._calls[-1] = calls[known - 1]
+            self._turns[-1] = self._turn(self._calls[-1], known)
+        for number, call in enumerate(calls[known:], known + 1):
+            self._sums = self._added_up(call, number)
+            self._calls.append(call)
+            self._turns.append(self._turn(call, number))
+
+    def timeline(self, name: str, whole: Callable[[], Conversation], unsent_results: int = 0) -> Timeline:
+        return Timeline(name, tuple(self._turns), tuple(self._repeats), unsent_results, tuple(self._calls), whole)
+
+    def _added_up(self, call: Call, number: int) -> _Sums:
+        before = self._calls[-1].last if self._calls else None
+        entries = lineage(call.last, before)
+        continues = before is not None and (entries[0].previous if entries else call.last) is before
+        start = self._sums if continues else _Sums(Multiset(), Multiset(), ())
+        by_kind, by_tool = start.by_kind.copy(), start.by_tool.copy()
+        arrivals = []
+        # A result that outlived a compaction or a rewind was not read again.
+        old = frozenset(() if continues else self._answered)
+        for entry in entries:
+            for arrival, (kind, tool) in zip(self._arrivals(entry, number, old), entry.tags, strict=True):
+                by_kind[kind] += arrival.tokens
+                if kind is Kind.TOOL_RESULT:
+                    by_tool[tool or ""] += arrival.tokens
+                arrivals.append(arrival)
+        instructions = start.instructions + tuple(
+            entry.message for entry in entries if entry.message.speaker in (Speaker.SETUP, Speaker.SYSTEM)
+        )
+        if not continues:
+            return _Sums(by_kind, by_tool, instructions)
+        largest = max(arrivals, key=lambda arrival: arrival.tokens, default=None)
+        return _Sums(by_kind, by_tool, instructions, sum(arrival.tokens for arrival in arrivals), largest)
+
+    def _arrivals(self, entry: Entry, number: int, old: frozenset[str | None]) -> Iterator[Arrival]:
+        for segment, part, call in zip(entry.segments, entry.message.parts, entry.answers, strict=True):
+            arguments = None if call is None else call.data[:_ARGUMENT_BYTES].decode(errors="ignore")
+            tokens = self._counts[segment.data] + segment.overhead
+            arrival = Arrival(number, segment.id or "", segment.role, tokens, arguments)
+            if part.kind is Kind.TOOL_RESULT and segment.data and part.call_id not in old:
+                self._answered.add(part.call_id)
+                self._note_result(segment.data, _Result(arrival, call))
+            yield arrival
+
+    def _note_result(self, text: bytes, result: _Result) -> None:
+        first = self._results.setdefault(text, result)
+        if first is not result and (self._counts[text] >= _SMALLEST_REPEAT or _same_call(first.call, result.call)):
+            self._repeats.append(Repeat(result.arrival, first.arrival))
+
+    def _turn(self, call: Call, number: int) -> Turn:
+        sums, setting = self._sums, call.setting
+        framing = Meter(*counting_for(setting.dialect, setting.model, setting.counter)).framing(sums.instructions)
+        counted = framing + sums.by_kind.total()
+        unlogged = (call.provider_tokens or 0) - counted if self._in_a_log else 0
+        by_kind = {Kind.FRAMING: framing, Kind.UNLOGGED: unlogged, **sums.by_kind}
+        return Turn(
+            number=number,
+            counted=counted,
+            by_kind=MappingProxyType({kind: by_kind[kind] for kind in Kind if by_kind.get(kind, 0) > 0}),
+            by_tool=MappingProxyType(dict(sums.by_tool)),
+            provider_tokens=call.provider_tokens,
+            compacted=call.compacted,
+            added=sums.added,
+            largest=sums.largest,
+            line=call.line,
+        )
+
+
+def _same_call(one: Segment | None, other: Segment | None) -> bool:
+    return one is not None and other is not None and (one.role, one.data) == (other.role, other.data)
