@@ -48,6 +48,8 @@ class Source:
 
     dialect: Dialect
     rules: Rules
+    #: As it was chosen, before an estimate made it inexact.
+    counter: Counter
     notes: Sequence[str]
     #: For one turn of many, a function that makes the document, which only writing needs.
     content: Reading | Callable[[], Any]
@@ -248,5 +250,5 @@ def converse(
         faults=(*transcript.faults, *found.faults),
         output_limit=transcript.output_limit,
         provider_tokens=transcript.provider_tokens,
-        _source=Source(dialect, rules, transcript.notes, Reading(document, transcript, found)),
+        _source=Source(dialect, rules, counter, transcript.notes, Reading(document, transcript, found)),
     )

@@ -2,13 +2,13 @@
 
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tally_engine.chat.json_values import Path, path_name
 from tally_engine.chat.transcript import Dialect, Fault, Kind, Message, Part, Speaker, Transcript
 from tally_engine.values import Priority
 
-_INSTRUCTIONS = (Speaker.SETUP, Speaker.SYSTEM)
+INSTRUCTIONS = (Speaker.SETUP, Speaker.SYSTEM)
 
 
 @dataclass(slots=True, eq=False)
@@ -18,6 +18,8 @@ class Reply:
     members: list[int]
     #: The user message that it follows.
     asked_by: int | None
+    #: The name of its first message.
+    name: str
     is_round: bool = False
 
 
@@ -33,6 +35,8 @@ class Outline:
     #: Results of calls that only the provider has.
     continuations: list[int] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
+    #: How many messages it covers, if later ones can change nothing in it but its last reply. Or else 0.
+    settled: int = 0
 
 
 @dataclass(frozen=True)
@@ -46,18 +50,29 @@ class Placement:
     anchored: frozenset[int]
 
 
-def outline(transcript: Transcript, dialect: Dialect) -> Outline:
-    return _Outliner(transcript, dialect).run()
+def outline(transcript: Transcript, dialect: Dialect, earlier: Outline | None = None) -> Outline:
+    """`earlier` is the outline of the transcript's first messages, to go on from."""
+    found = Outline()
+    if earlier is not None and earlier.settled:
+        last = [replace(reply, members=reply.members.copy()) for reply in earlier.replies[-1:]]
+        found = Outline(
+            earlier.replies[:-1] + last,
+            earlier.question,
+            earlier.calls.copy(),
+            earlier.continuations.copy(),
+            earlier.faults.copy(),
+            earlier.settled,
+        )
+    return _Outliner(transcript, dialect, found).run()
 
 
 def place(messages: Sequence[Message], found: Outline, dialect: Dialect) -> Placement:
-    priorities = [Priority.PINNED if m.speaker in _INSTRUCTIONS else Priority.OLDEST for m in messages]
+    priorities = [Priority.PINNED if m.speaker in INSTRUCTIONS else Priority.OLDEST for m in messages]
     groups: list[str | None] = [None] * len(messages)
     for reply in found.replies:
         if len(reply.members) > 1 or len(messages[reply.members[0]].parts) > 1:
-            name = path_name(messages[reply.members[0]].path)
             for member in reply.members:
-                groups[member] = name
+                groups[member] = reply.name
     for asker, reply in {reply.asked_by: reply for reply in found.replies}.items():
         # The question is pinned, and would keep a round that should be free to go.
         if asker is not None and not (asker == found.question and reply.is_round):
@@ -71,8 +86,9 @@ def place(messages: Sequence[Message], found: Outline, dialect: Dialect) -> Plac
     current = [reply for reply in found.replies if reply.asked_by == found.question]
     newest_round = next((reply for reply in reversed(current) if reply.is_round), None)
     for reply in current:
+        priority = Priority.NEWEST if reply in (current[-1], newest_round) else Priority.MIDDLE
         for member in reply.members:
-            priorities[member] = Priority.NEWEST if reply in (current[-1], newest_round) else Priority.MIDDLE
+            priorities[member] = priority
     for needed in (found.question, *found.continuations):
         if needed is not None:
             priorities[needed] = Priority.PINNED
@@ -92,8 +108,9 @@ def _anchors(
         return []
     anchors = parts(newest_round, Kind.TOOL_CALL, Kind.THINKING) if newest_round else []
     # What the user wrote beside a result may well be the question.
-    results = [at for reply in current for at in reply.members if messages[at].speaker is Speaker.TOOL]
-    asides = ([(at, part.path) for part in messages[at].parts if part.kind is Kind.USER] for at in reversed(results))
+    members = (at for reply in reversed(current) for at in reversed(reply.members))
+    results = (at for at in members if len(messages[at].parts) > 1 and messages[at].speaker is Speaker.TOOL)
+    asides = ([(at, part.path) for part in messages[at].parts if part.kind is Kind.USER] for at in results)
     anchors += next(filter(None, asides), [])
     if dialect.thinking_first and not all(parts(reply, Kind.THINKING) for reply in current):
         anchors += parts(current[0], Kind.THINKING)
@@ -103,21 +120,24 @@ def _anchors(
 
 
 class _Outliner:
-    def __init__(self, transcript: Transcript, dialect: Dialect) -> None:
+    def __init__(self, transcript: Transcript, dialect: Dialect, found: Outline) -> None:
         self._transcript = transcript
         self._dialect = dialect
-        self._found = Outline()
+        self._found = found
         #: Calls without a result yet. Ids may repeat, and then pair in order.
         self._open: dict[str, deque[tuple[Part, Reply]]] = {}
 
     def run(self) -> Outline:
         found, dialect = self._found, self._dialect
-        previous: Speaker | None = None
-        for index, message in enumerate(self._transcript.messages):
+        messages, start = self._transcript.messages, found.settled
+        previous = messages[start - 1].speaker if start else None
+        for index, message in enumerate(messages[start:], start):
             speaker = message.speaker
-            if speaker in _INSTRUCTIONS:
+            if speaker in INSTRUCTIONS:
                 continue
             self._check_order(message, previous)
+            if dialect.reasoning_needs_reply and message.parts[0].kind is Kind.THINKING:
+                self._check_reasoning(index)
             if speaker is Speaker.TOOL:
                 self._add_results(index, message)
             elif speaker is Speaker.MODEL and previous is Speaker.MODEL and dialect.merges_replies:
@@ -126,16 +146,16 @@ class _Outliner:
                 if self._open and dialect.prompt_results:
                     self._give_up_on_open_calls()
                 if speaker is Speaker.MODEL:
-                    found.replies.append(Reply([], found.question))
+                    found.replies.append(Reply([], found.question, path_name(message.path)))
                     self._add_to_reply(index, message)
                 elif previous is Speaker.TOOL and found.replies and _carries_media(message):
                     found.replies[-1].members.append(index)
                 else:
                     found.question = index
             previous = speaker
-        if dialect.reasoning_needs_reply:
-            self._check_reasoning()
-        if previous is None and not any(m.speaker is Speaker.SYSTEM for m in self._transcript.messages):
+        is_settled = not self._open and bool(messages) and messages[-1].speaker in (Speaker.USER, Speaker.TOOL)
+        found.settled = len(messages) if is_settled else 0
+        if previous is None and not any(m.speaker is Speaker.SYSTEM for m in messages):
             found.faults.append(Fault("", "there are no messages"))
         # A training record, which names no model, may end on the call that it teaches.
         if previous is not Speaker.MODEL or self._transcript.model is not None:
@@ -150,13 +170,10 @@ class _Outliner:
         elif self._dialect.alternates and is_reply == (previous is Speaker.MODEL):
             self._fault(message.path, "the roles do not alternate")
 
-    def _check_reasoning(self) -> None:
-        messages = self._transcript.messages
-        for follower, message in enumerate(messages, 1):
-            if message.parts[0].kind is Kind.THINKING and (
-                follower == len(messages) or messages[follower].speaker is not Speaker.MODEL
-            ):
-                self._fault(message.path, "a reasoning item is not followed by its reply")
+    def _check_reasoning(self, index: int) -> None:
+        reasoning, *follower = self._transcript.messages[index : index + 2]
+        if not follower or follower[0].speaker is not Speaker.MODEL:
+            self._fault(reasoning.path, "a reasoning item is not followed by its reply")
 
     def _add_to_reply(self, index: int, message: Message) -> None:
         reply = self._found.replies[-1]
@@ -188,7 +205,7 @@ class _Outliner:
             found.continuations.append(index)
             return
         if not found.replies or (home is None and found.replies[-1].asked_by != found.question):
-            found.replies.append(Reply([], found.question))
+            found.replies.append(Reply([], found.question, path_name(message.path)))
         (home or found.replies[-1]).members.append(index)
 
     def _give_up_on_open_calls(self) -> None:

@@ -6,7 +6,7 @@ import pytest
 from tests.support import ROOT
 
 
-@pytest.mark.parametrize("page", ["requests.md"])
+@pytest.mark.parametrize("page", ["requests.md", "logs.md"])
 def test_the_examples_run(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     examples = "\n".join(re.findall(r"```pycon\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL))

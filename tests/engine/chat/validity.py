@@ -97,9 +97,12 @@ def _responses(items, before):
 
     if sorted(ids("function_call", items)) != sorted(ids("function_call_output", items)):
         yield "calls and outputs differ"
-    kept = [item.get("id") for item in items]
+
+    def kept(old):
+        return any(_is_cut_of(item, old) for item in items)
+
     for item, follower in pairwise(before):
-        if item.get("type") == "reasoning" and (item["id"] in kept) != (follower["id"] in kept):
+        if item.get("type") == "reasoning" and kept(item) != kept(follower):
             yield "reasoning is parted from what follows it"
 
 

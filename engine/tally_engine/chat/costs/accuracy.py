@@ -1,10 +1,12 @@
 """Why a count is only an estimate, in sentences for the user."""
 
+from collections.abc import Iterable
+
 from tally_engine.chat.costs.images import ASSUMED_SIZE
 from tally_engine.chat.costs.rules import Family, Rules, rules_for
 from tally_engine.chat.dialects import opaque, openai_chat
 from tally_engine.chat.json_values import path_name
-from tally_engine.chat.transcript import Dialect, Image, Kind, Part, Transcript
+from tally_engine.chat.transcript import Dialect, Image, Kind, Message, Part, Transcript
 from tally_engine.counting.counter import Counter
 
 _PLAIN = frozenset({Kind.SYSTEM, Kind.USER, Kind.ASSISTANT})
@@ -34,12 +36,7 @@ def reasons_for_estimate(
     if transcript.hides_history:
         reasons.append("Part of the context is held by the provider.")
 
-    special = [
-        part
-        for message in transcript.messages
-        for part in message.parts
-        if part.kind not in _PLAIN or part.tool or part.hidden or part.allowance is not None
-    ]
+    special = [part for message in transcript.messages for part in message.parts if _is_special(part)]
     reasons += dict.fromkeys(_reason(part) for part in special if part.kind is not Kind.UNKNOWN)
     unknown = [f"{path_name(p.path)} ({p.name or 'role'})" for p in special if p.kind is Kind.UNKNOWN]
     if unknown:
@@ -47,6 +44,19 @@ def reasons_for_estimate(
         named = ", ".join(unknown[:_MOST_UNKNOWN_NAMED])
         reasons.append(f"Unknown content is kept and counted as it is written: {named}{more}.")
     return tuple(reasons)
+
+
+def telling(messages: Iterable[Message]) -> list[Message]:
+    """A few of the messages that give the same reasons as all of them."""
+    first: dict[object, Message] = {}
+    for message in messages:
+        for part in filter(_is_special, message.parts):
+            first.setdefault(part.path if part.kind is Kind.UNKNOWN else _reason(part), message)
+    return list({message.path: message for message in first.values()}.values())
+
+
+def _is_special(part: Part) -> bool:
+    return bool(part.kind not in _PLAIN or part.tool or part.hidden or part.allowance is not None)
 
 
 def _reason(part: Part) -> str:

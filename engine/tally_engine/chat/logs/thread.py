@@ -9,6 +9,7 @@ from typing import Any
 from tally_engine.assembly.segment import Segment
 from tally_engine.chat.conversation import Conversation, counting_for
 from tally_engine.chat.costs.meter import Meter
+from tally_engine.chat.editing import edited
 from tally_engine.chat.json_values import Object, Path
 from tally_engine.chat.rows import Tag, add_rows
 from tally_engine.chat.transcript import Dialect, Kind, Message, Part, Transcript
@@ -78,7 +79,7 @@ class Thread:
 
     def context(self) -> list[Object]:
         """Every message, parsed afresh."""
-        return [json.loads(entry.packed) for entry in lineage(self._sent.entry)] + self._unsent()
+        return [_unpacked(entry) for entry in lineage(self._sent.entry)] + self._unsent()
 
     def position(self, draft: Draft) -> int | None:
         """A message's index in the context, if it is in it."""
@@ -161,7 +162,7 @@ class Thread:
         segments: list[Segment] = []
         tags: list[Tag] = []
         add_rows(segments, tags, message, {path: call for path, (call, _) in answered.items()}, meter)
-        # The segments hold the text from here on.
+        # Only the segments keep the text: as a str it can take four times the room.
         parts = [part._replace(text="") for part in message.parts]
         for part, segment in zip(parts, segments, strict=True):
             if segment.data not in self._counts:
@@ -171,7 +172,8 @@ class Thread:
             elif part.call_id is not None:
                 self._compacted_results.discard(part.call_id)
         answers = [answered[part.path][1] if part.path in answered else None for part in parts]
-        return Entry(previous, message._replace(parts=parts), segments, tags, answers, _packed(value))
+        frame = edited(value, (), {path: "" for part in parts if (path := _text_path(part))})
+        return Entry(previous, message._replace(parts=parts), segments, tags, answers, _packed(frame))
 
 
 def _length(last: Entry | None) -> int:
@@ -182,8 +184,22 @@ def _packed(value: object) -> bytes:
     return to_bytes(json.dumps(value, ensure_ascii=False, check_circular=False))
 
 
+def _unpacked(entry: Entry) -> Any:
+    texts = {
+        path: segment.data.decode("utf-8", "surrogatepass")
+        for part, segment in zip(entry.message.parts, entry.segments, strict=True)
+        if (path := _text_path(part))
+    }
+    return edited(json.loads(entry.packed), (), texts)
+
+
+def _text_path(part: Part) -> Path:
+    """Where a part's plain text is within its message. Empty if it has none."""
+    return () if part.text_at is None else (*part.path[2:], *part.text_at)
+
+
 def _request(fields: Object, key: str, entries: Sequence[Entry]) -> Any:
-    return {**fields, key: [json.loads(entry.packed) for entry in entries]}
+    return {**fields, key: [_unpacked(entry) for entry in entries]}
 
 
 def _whole(setting: Setting, key: str, last: Entry | None, unsent: bytes) -> Conversation:

@@ -21,7 +21,7 @@ class Entry:
     tags: Sequence[Tag]
     #: For each part of a result, the call that it answers.
     answers: Sequence[Segment | None]
-    #: The message as JSON, in a log. Parsed text can take four times the room.
+    #: In a log, the message as JSON, less the texts that `segments` hold.
     packed: bytes = b""
     _placed: dict[tuple[Priority, str | None], Sequence[Segment]] = field(default_factory=dict)
 
@@ -47,3 +47,8 @@ def lineage(last: Entry | None, since: Entry | None = None) -> list[Entry]:
         last = last.previous
     entries.reverse()
     return entries
+
+
+def continues(last: Entry | None, entries: Sequence[Entry], since: Entry | None) -> bool:
+    """Whether `entries`, which is `lineage(last, since)`, came after `since`."""
+    return since is not None and (entries[0].previous if entries else last) is since

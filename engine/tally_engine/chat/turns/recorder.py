@@ -8,9 +8,10 @@ from typing import NamedTuple
 from tally_engine.assembly.segment import Segment
 from tally_engine.chat.conversation import Conversation, counting_for
 from tally_engine.chat.costs.meter import Meter
-from tally_engine.chat.transcript import Kind, Message, Speaker
-from tally_engine.chat.turns.calls import Call
-from tally_engine.chat.turns.entries import Entry, lineage
+from tally_engine.chat.rounds import INSTRUCTIONS
+from tally_engine.chat.transcript import Kind, Message
+from tally_engine.chat.turns.calls import Call, Walker
+from tally_engine.chat.turns.entries import Entry, continues, lineage
 from tally_engine.chat.turns.timeline import Arrival, Repeat, Timeline, Turn
 
 _ARGUMENT_BYTES = 200
@@ -39,6 +40,7 @@ class Recorder:
         self._counts = counts
         self._in_a_log = in_a_log
         self._calls: list[Call] = []
+        self._walker = Walker()
         self._turns: list[Turn] = []
         self._sums = _Sums(Multiset(), Multiset(), ())
         self._repeats: list[Repeat] = []
@@ -57,17 +59,18 @@ class Recorder:
             self._turns.append(self._turn(call, number))
 
     def timeline(self, name: str, whole: Callable[[], Conversation], unsent_results: int = 0) -> Timeline:
-        return Timeline(name, tuple(self._turns), tuple(self._repeats), unsent_results, tuple(self._calls), whole)
+        turns, repeats, calls = tuple(self._turns), tuple(self._repeats), tuple(self._calls)
+        return Timeline(name, turns, repeats, unsent_results, calls, whole, self._walker)
 
     def _added_up(self, call: Call, number: int) -> _Sums:
         before = self._calls[-1].last if self._calls else None
         entries = lineage(call.last, before)
-        continues = before is not None and (entries[0].previous if entries else call.last) is before
-        start = self._sums if continues else _Sums(Multiset(), Multiset(), ())
+        goes_on = continues(call.last, entries, before)
+        start = self._sums if goes_on else _Sums(Multiset(), Multiset(), ())
         by_kind, by_tool = start.by_kind.copy(), start.by_tool.copy()
         arrivals = []
         # A result that outlived a compaction or a rewind was not read again.
-        old = frozenset(() if continues else self._answered)
+        old = frozenset(() if goes_on else self._answered)
         for entry in entries:
             for arrival, (kind, tool) in zip(self._arrivals(entry, number, old), entry.tags, strict=True):
                 by_kind[kind] += arrival.tokens
@@ -75,9 +78,9 @@ class Recorder:
                     by_tool[tool or ""] += arrival.tokens
                 arrivals.append(arrival)
         instructions = start.instructions + tuple(
-            entry.message for entry in entries if entry.message.speaker in (Speaker.SETUP, Speaker.SYSTEM)
+            entry.message for entry in entries if entry.message.speaker in INSTRUCTIONS
         )
-        if not continues:
+        if not goes_on:
             return _Sums(by_kind, by_tool, instructions)
         largest = max(arrivals, key=lambda arrival: arrival.tokens, default=None)
         return _Sums(by_kind, by_tool, instructions, sum(arrival.tokens for arrival in arrivals), largest)

@@ -25,7 +25,7 @@ def timeline(conversation: Conversation, progress: Progress | None = None) -> Ti
     messages = reading.transcript.messages
     setting = Setting(
         source.dialect,
-        knowing(conversation.counter, counts),
+        knowing(source.counter, counts),
         conversation.model,
         replace(reading.transcript, messages=(), faults=(), notes=source.notes, output_limit=conversation.output_limit),
         partial(_beginning, reading),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tally_engine.chat.conversation import Conversation
 from tally_engine.chat.transcript import Kind
-from tally_engine.chat.turns.calls import Call, conversation_at
+from tally_engine.chat.turns.calls import Call, Walker, conversation_at
 from tally_engine.errors import ConfigError
 from tally_engine.values import check_whole
 
@@ -81,6 +81,7 @@ class Timeline:
     unsent_results: int
     _calls: tuple[Call, ...] = field(repr=False)
     _whole: Callable[[], Conversation] = field(repr=False)
+    _walker: Walker = field(repr=False)
 
     @property
     def compactions(self) -> tuple[int, ...]:
@@ -95,7 +96,8 @@ class Timeline:
         return tuple(
             turn
             for turn in grown
-            if turn.added >= max(_SMALLEST_JUMP, min(unusual, _SHARE_OF_THE_CONTEXT * turn.counted))
+            if turn.added >= _SMALLEST_JUMP
+            and (turn.added >= unusual or turn.added >= _SHARE_OF_THE_CONTEXT * turn.counted)
         )
 
     def conversation(self, turn: int | None = None) -> Conversation:
@@ -107,7 +109,7 @@ class Timeline:
         if turn > len(self.turns):
             known = f"the last is {len(self.turns)}" if self.turns else "the model has not been called yet"
             raise ConfigError(f"there is no turn {turn}; {known}")
-        return conversation_at(self._calls[turn - 1], self.turns[turn - 1].unlogged)
+        return conversation_at(self._calls[turn - 1], self.turns[turn - 1].unlogged, self._walker)
 
     def after_last_turn(self) -> Conversation:
         """The context with the last reply and all that followed it. In a log, it is parsed afresh."""
