@@ -10,11 +10,12 @@ from tally_screens.model.listing import Comparison, Listing
 from tally_screens.model.snapshot import Proof, Snapshot
 from tally_screens.model.view import View, search
 from tally_screens.model.whatif import WhatIf
-from tally_tui.inputs.counters import DEFAULT_COUNTER
+from tally_tui.facts import assumptions, facts, notes
 from tally_tui.inputs.disk import InputError
 from tally_tui.inputs.invocation import Invocation
 from tally_tui.inputs.proof import read_proof, read_report
 from tally_tui.session import Session
+from tally_tui.subjects import Subjects
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Snapshots:
         self.latest = Snapshot(" ".join(session.invocation.paths))
         self._answered: Request | None = None
         self._proof = Proof()
+        self._subjects = Subjects(session)
         self._found: tuple[object, Sequence[int]] = None, ()
 
     def take(self, request: Request, progress: Progress | None = None) -> Snapshot:
@@ -57,32 +59,44 @@ class Snapshots:
         if last and replace(last, view=request.view) == request:
             return self._viewed(self.latest, request.view)
         if last is None or (last.reading, last.invocation) != (request.reading, request.invocation):
-            inputs = session.reload(request.invocation)
+            inputs = session.reload(request.invocation, progress)
             self._proof = replace(read_proof(inputs.proof, session.disk), named=inputs.names_proof)
-        snapshot = self._of_files() if session.inputs.roster is None else self._of_fit(request, progress)
+        snapshot = self._of_inputs(request, progress) if session.inputs.sources else self._of_files()
         self._answered = request
         return self._viewed(_warmed(replace(snapshot, is_read=True)), request.view)
 
-    def _of_fit(self, request: Request, progress: Progress | None) -> Snapshot:
-        session, proof = self.session, self._proof
-        unchanged = session.fit(progress=progress)
-        listing = session.fit(request.what_if, progress)
+    def _of_inputs(self, request: Request, progress: Progress | None) -> Snapshot:
+        session, inputs = self.session, self.session.inputs
+        base, counter = session.base, inputs.settings.counter
+        snapshot = Snapshot(
+            inputs.title,
+            base=base,
+            base_counter=None if isinstance(counter, Path) else counter or base.counter.name,
+            files=inputs.roster,
+            what_if=request.what_if,
+            proof=self._proof,
+            talk=inputs.talk,
+            budget_is_given=(inputs.settings.window, inputs.settings.limit, request.what_if.window) != (None,) * 3,
+            notes=tuple(notes(session)),
+            assumptions=tuple(assumptions(inputs.talk)),
+        )
+        snapshot = self._subjects.add_to(snapshot, session.config(request.what_if))
+        return snapshot if inputs.roster is None else self._with_fit(snapshot, request, progress)
+
+    def _with_fit(self, snapshot: Snapshot, request: Request, progress: Progress | None) -> Snapshot:
+        unchanged = self.session.fit(progress=progress)
+        listing, proof = self.session.fit(request.what_if, progress), snapshot.proof
         if proof.verification and listing.plan:
             proof = replace(proof, verification=proof.verification.recompute(listing.plan, retry_0_8=request.retry_0_8))
-        counter = session.inputs.settings.counter
         before = unchanged if request.baseline is None else request.baseline
-        return Snapshot(
-            session.inputs.title,
-            listing,
-            base=session.base,
-            base_counter=None if isinstance(counter, Path) else counter or DEFAULT_COUNTER,
-            files=session.roster,
-            what_if=request.what_if,
+        return replace(
+            snapshot,
+            listing=listing,
             recent=self._since_latest(listing),
             baseline=None if before is listing else Comparison(before, listing),
             baseline_is_set=request.baseline is not None,
             proof=proof,
-            notes=session.inputs.notes,
+            facts=tuple(facts(listing, snapshot.talk)),
         )
 
     def _of_files(self) -> Snapshot:

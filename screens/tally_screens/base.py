@@ -1,6 +1,7 @@
 """What every screen has: a snapshot to draw, help, and a way out."""
 
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from typing import ClassVar
 
 from rich.text import Text
@@ -16,6 +17,12 @@ from tally_screens.model.snapshot import Snapshot
 from tally_screens.theming import palette_of
 from tally_screens.widgets.key_bar import KeyBar
 from tally_screens.widgets.masthead import Masthead
+
+
+def screen_named(name: str) -> type["SnapshotScreen"]:
+    """A screen's module is imported only when it is opened, which spares the first frame."""
+    screen: type[SnapshotScreen] = getattr(import_module(f"tally_screens.{name}"), f"{name.title()}Screen")
+    return screen
 
 
 class SnapshotScreen(Screen[None]):
@@ -69,7 +76,7 @@ class SnapshotScreen(Screen[None]):
         if self.is_mounted and self.is_current:
             self.show_progress(None)
             self.draw()
-            if (was.plan is None) != (snapshot.plan is None):
+            if (was.plan is None, was.base is None) != (snapshot.plan is None, snapshot.base is None):
                 self.refresh_bindings()
 
     def show_progress(self, progress: tuple[int, int] | None) -> None:

@@ -2,8 +2,7 @@
 
 from bisect import bisect_left
 from dataclasses import replace
-from functools import partial
-from importlib import import_module
+from functools import partial, reduce
 
 from textual import on
 from textual.app import ComposeResult
@@ -13,11 +12,12 @@ from textual.widgets import Input
 
 from tally_engine import BpeCounter, Priority
 from tally_screens import editing
+from tally_screens.base import screen_named
 from tally_screens.budget_keys import BudgetScreen, following
 from tally_screens.dialogs import Menu, label
 from tally_screens.drawing.pools import pool_table
 from tally_screens.drawing.segments import segment_table
-from tally_screens.intents import Copy, Export, Look, Save, ToggleBaseline
+from tally_screens.intents import Choose, Copy, Export, Look, Save, ToggleBaseline
 from tally_screens.model.listing import Entry
 from tally_screens.model.passages import passages_of
 from tally_screens.model.snapshot import Snapshot
@@ -48,6 +48,9 @@ class InspectorScreen(BudgetScreen):
         Binding("N", "next_lost(-1)", "Previous lost", show=False, tooltip="Go to the previous one."),
         *_FIX_KEYS,
         Binding("enter", "zoom", "Text", tooltip="Fill the screen with the segment's text, or with this pane."),
+        Binding("T", "open('timeline')", "Timeline", tooltip="See the context grow, turn by turn."),
+        Binding("C", "open('cache')", "Cache", tooltip="See how much of each turn a prompt cache would hold."),
+        Binding("W", "open('wire')", "Wire", tooltip="Read the wire as it is sent."),
         Binding("e", "edit", "Edit", tooltip="Change the segment's priority, score or pool, or the selected pool."),
         Binding("v", "open('verify')", "Verify", tooltip="Check the report, digest and seal."),
         Binding("slash", "find", "Find", tooltip="Search roles, pools and text."),
@@ -103,8 +106,10 @@ class InspectorScreen(BudgetScreen):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "back" and (self.maximized or self._search.display or self._view.only is not Only.ALL):
             return True
-        if action == "open" and parameters != ("verify",):
-            return self.snapshot.plan is not None
+        if action == "open":
+            snapshot, wire = self.snapshot, self.snapshot.listing and self.snapshot.listing.wire
+            needs = {"verify": True, "timeline": snapshot.talk, "cache": snapshot.talk, "wire": wire}
+            return bool(needs.get(str(parameters[0]), snapshot.plan))
         return super().check_action(action, parameters)
 
     @on(Rows.Moved, "#segments")
@@ -140,6 +145,7 @@ class InspectorScreen(BudgetScreen):
             self._search.value, self._search.display = "", False
             self._look(View(self._view.sort))
         else:
+            self.app.post_message(Choose(record=None))
             super().action_back()
         self._segments.focus()
         self.refresh_bindings()
@@ -198,8 +204,12 @@ class InspectorScreen(BudgetScreen):
             self.amend(lambda what_if: what_if.with_edit(entry.id, edit))
 
     def action_leave_out(self) -> None:
-        if entry := self._entry:
-            self.amend(lambda what_if: what_if.with_edit(entry.id, Edit(left_out=entry.row is not None)))
+        """A group stays or goes as one."""
+        entry, listing = self._entry, self.snapshot.listing
+        if entry and entry.segment and listing and listing.roster:
+            group, edit = entry.segment.group, Edit(left_out=entry.row is not None)
+            ids = [str(s.id) for s in listing.roster.segments if s.group == group] if group else [entry.id]
+            self.amend(lambda what_if: reduce(lambda so_far, each: so_far.with_edit(each, edit), ids, what_if))
 
     def action_pools(self) -> None:
         if self._pools.display:
@@ -212,8 +222,7 @@ class InspectorScreen(BudgetScreen):
         self.post_message(ToggleBaseline())
 
     def action_open(self, name: str) -> None:
-        """The other screens are imported only now, which spares the first frame."""
-        screen = getattr(import_module(f"tally_screens.{name}"), f"{name.title()}Screen")(self.snapshot)
+        screen = screen_named(name)(self.snapshot)
         screen.selected, screen.on_selected = self._selected, self.select
         self.app.push_screen(screen)
 
@@ -253,7 +262,7 @@ class InspectorScreen(BudgetScreen):
         counter = plan.config.counter if plan and self._show_tokens else None
         tokens_of = counter if isinstance(counter, BpeCounter) else None
         self._why.border_title = label(f"Why {name}")
-        self._why.explain(plan, entry)
+        self._why.explain(self.snapshot.listing, entry)
         self._text.border_title = label(f"{'Tokens' if tokens_of else 'Text'} of {entry.id}" if entry else "Text")
         self._text.show(entry and entry.id, passages_of(entry) if entry else [], self.snapshot.view.query, tokens_of)
 

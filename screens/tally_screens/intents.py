@@ -59,6 +59,14 @@ class RetryOldRules(Message):
     """Recompute under the 0.8 rules."""
 
 
+class Choose(Message):
+    """Show another `record` of the file, or another `turn`. None is the list of records, or the last turn."""
+
+    def __init__(self, **place: int | None) -> None:
+        super().__init__()
+        self.place = place
+
+
 @dataclass
 class Open(Message):
     """Show other inputs."""

@@ -92,10 +92,7 @@ class VerifyScreen(BudgetScreen):
         return super().check_action(action, parameters)
 
     def action_mismatch(self, direction: int) -> None:
-        failed = self._failed_rows()[::direction]
-        if failed:
-            self._rows.move_to(next((row for row in failed if (row - self._rows.cursor) * direction > 0), failed[0]))
-        else:
+        if not self._rows.move_to_next(self._failed_rows(), direction):
             self.say("No row has a mismatch.")
 
     def action_hashes(self) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from tally_engine import TallyError
+from tally_engine.advice.wording import plural
 from tally_engine.wire import Finding, FrameResult
 from tally_tui.cli.flags import json_flag
 from tally_tui.cli.output import write_json, write_lines
@@ -29,16 +30,12 @@ def audit(file: Path, as_json: bool) -> None:
         write_json({"ok": checked.ok, "results": results, "findings": findings})
     elif checked.ok:
         frames = sum(len(result.frames) for result in checked.results)
-        write_lines([f"audit ok: {_some(len(checked.results), 'result')}, {_some(frames, 'frame')}"])
+        write_lines([f"audit ok: {plural(len(checked.results), 'result')}, {plural(frames, 'frame')}"])
     else:
         write_lines(map(str, checked.findings))
     if not checked.ok:
         first = checked.findings[0]
-        raise TallyError(f"{shown(file)}: {_some(len(checked.findings), 'violation')}, the first at {first}")
-
-
-def _some(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+        raise TallyError(f"{shown(file)}: {plural(len(checked.findings), 'violation')}, the first at {first}")
 
 
 def _result(result: FrameResult) -> dict[str, object]:

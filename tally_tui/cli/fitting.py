@@ -1,8 +1,7 @@
 """`fit`, `digest` and `pack`."""
 
-import os
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import click
@@ -12,10 +11,12 @@ from tally_engine.advice.wording import listed
 from tally_screens.model.listing import Listing
 from tally_tui.cli.flags import INPUT_FLAGS, command, json_flag
 from tally_tui.cli.output import warn, write, write_json, write_users_bytes
+from tally_tui.facts import notes, totals
 from tally_tui.inputs.disk import located
 from tally_tui.inputs.invocation import Invocation
 from tally_tui.inputs.select import select
 from tally_tui.keep.files import refuse_inputs, write_atomically
+from tally_tui.keep.packing import NEWLINE
 from tally_tui.keep.packing import pack as packed
 from tally_tui.session import Session
 
@@ -23,7 +24,7 @@ from tally_tui.session import Session
 def fitted(invocation: Invocation) -> tuple[Session, Plan]:
     session = Session(invocation)
     plan = session.plan()
-    warn(session.inputs.notes)
+    warn(notes(session))
     return session, plan
 
 
@@ -41,7 +42,8 @@ def fit(invocation: Invocation, as_json: bool, require: tuple[str, ...], fail_on
     session, plan = fitted(invocation)
     failures = [*_unmet(session.fit(), require), *_happened(plan, fail_on)]
     if as_json:
-        write_json(_report_json(plan.report) | {"loans": [asdict(loan) for loan in plan.loans]})
+        loans = {"loans": [asdict(loan) for loan in plan.loans]}
+        write_json(_report_json(plan.report) | loans | totals(session.fit()))
     else:
         write(plan.render())
     if failures:
@@ -55,14 +57,22 @@ def digest(invocation: Invocation) -> None:
 
 
 @command(*INPUT_FLAGS)
-@click.option("--separator", default="\n", metavar="TEXT", help="What goes between segments. Default: a newline.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list of the texts.")
 @click.option("-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help="Write to this file.")
-def pack(invocation: Invocation, separator: str, as_json: bool, output: Path | None) -> None:
-    """Print the text that fitted, in order."""
+def pack(invocation: Invocation, as_json: bool, output: Path | None) -> None:
+    """Print what fitted: the texts in order, or a valid request.
+
+    With --separator or an hf: counter, the fit tightens until the joined text fits. Otherwise the texts are
+    just those of `tally fit`, joined by newlines, with a warning if that is over the limit.
+    """
     session = Session(invocation)
-    data, warnings = packed(session, None, None if as_json else os.fsencode(separator))
-    warn([*session.inputs.notes, *warnings])
+    settings = session.inputs.settings
+    if settings.separator is None and not as_json and str(settings.counter).startswith("hf:"):
+        settings = session.reload(
+            replace(invocation, settings=replace(invocation.settings, separator=NEWLINE))
+        ).settings
+    data, warnings = packed(session.fit(), settings.separator, as_list=as_json)
+    warn([*notes(session), *warnings])
     if output is None or str(output) == "-":
         write_users_bytes(data)
     else:

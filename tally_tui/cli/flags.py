@@ -14,15 +14,23 @@ from tally_screens.model.typed import parse_score, parse_tokens
 from tally_screens.model.whatif import Edit
 from tally_tui.inputs.counters import COUNTER_NAMES, parse_counter
 from tally_tui.inputs.disk import InputError, located
-from tally_tui.inputs.invocation import Invocation, ProofFiles, Selection, Settings, Source, parse_compat, parse_step
-from tally_tui.inputs.kinds import Kind
+from tally_tui.inputs.invocation import (
+    Invocation,
+    ProofFiles,
+    Selection,
+    Settings,
+    Source,
+    parse_compat,
+    parse_ordinal,
+    parse_step,
+)
+from tally_tui.inputs.kinds import FORMATS
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Apply = Callable[[Invocation, str], Invocation]
 
 #: `--text` and `--file` fit their payload after this, as the reference's command line does.
 PREAMBLE = Source("text", text=b"you are a helpful assistant.", role="system", priority=Priority.PINNED)
-_FORMATS = [str(kind) for kind in Kind]
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,10 @@ def _setting(name: str, parse: Callable[[str], Any]) -> _Apply:
 
 def _proof(name: str, parse: Callable[[str], Any] = Path) -> _Apply:
     return lambda given, value: replace(given, proof=ProofFiles(**{name: parse(value)}).over(given.proof))
+
+
+def _choice(name: str, parse: Callable[[str], Any]) -> _Apply:
+    return lambda given, value: replace(given, **{name: parse(value)})
 
 
 def _pair(value: str, shape: str) -> tuple[str, str]:
@@ -101,8 +113,8 @@ def _selecting(name: str, metavar: str, description: str, edit: Callable[[str], 
 
 
 def _format(given: Invocation, value: str) -> Invocation:
-    if value.lower() not in _FORMATS:
-        raise InputError(unknown("format", value, _FORMATS))
+    if value.lower() not in FORMATS:
+        raise InputError(unknown("format", value, FORMATS))
     return replace(given, format=value.lower())
 
 
@@ -110,7 +122,7 @@ COUNTER_FLAGS = (
     Flag(
         "--counter",
         "NAME",
-        "cl100k_base (default), o200k_base or estimate@N.",
+        "cl100k_base (default), o200k_base, estimate@N, hf:REPO-OR-FOLDER, byte-bpe:FILE or budget-tokens.",
         _setting("counter", parse_counter),
         COUNTER_NAMES,
     ),
@@ -133,7 +145,13 @@ INPUT_FLAGS = (
     Flag(
         "--compat", "0.8", "Shorten as the MoonBit library tally 0.8 does.", _setting("compat", parse_compat), ["0.8"]
     ),
-    Flag("--format", "KIND", f"Read the named files as: {', '.join(_FORMATS)}.", _format, _FORMATS),
+    Flag("--format", "KIND", f"Read the named files as: {', '.join(FORMATS)}.", _format, FORMATS),
+    Flag("--model", "NAME", "Count a request as for this model.", _setting("model", str)),
+    Flag("--record", "N", "In a file of many conversations, open this one, from 1.", _choice("record", parse_ordinal)),
+    Flag("--turn", "N", "In a log or request, take this model call, from 1.", _choice("turn", parse_ordinal)),
+    Flag(
+        "--separator", "TEXT", "What joins the segments. The joined text must fit.", _setting("separator", os.fsencode)
+    ),
     Flag(
         "--text",
         "TEXT",
@@ -156,6 +174,10 @@ INPUT_FLAGS = (
     _selecting("--segment-score", "ROLE=N", "Score them. The lowest goes first.", lambda v: Edit(score=parse_score(v))),
     _selecting("--segment-priority", "ROLE=NAME", "Change their priority.", lambda v: Edit(priority=Priority.parse(v))),
     _selecting("--without", "ROLE", "Leave them out.", lambda _: Edit(left_out=True)),
+)
+EVIDENCE_FLAGS = (
+    Flag("--query", "TEXT", "The question that evidence rows are for.", _choice("query", str)),
+    Flag("--instruction", "TEXT", "Default: to use the evidence only, as data.", _choice("instruction", str)),
 )
 DIGEST_FLAG = Flag("--digest", "FILE", "The digest.", _proof("digest"))
 KEY_FLAGS = (
@@ -199,7 +221,7 @@ class _Command(click.Command):
                 value = values[option.name].pop(0)
                 with located(flag.name):
                     given = flag.apply(given, value)
-                if flag in INPUT_FLAGS:
+                if flag in INPUT_FLAGS and flag.name not in ("--record", "--turn"):
                     given = replace(given, flags=(*given.flags, flag.name, value))
         return given
 

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from tally_tui.cli.flags import INPUT_FLAGS, PROOF_FLAGS, command
+from tally_tui.cli.flags import EVIDENCE_FLAGS, INPUT_FLAGS, PROOF_FLAGS, command
 from tally_tui.cli.output import write_texts
 from tally_tui.inputs.disk import STDIN, InputError
 from tally_tui.inputs.invocation import Invocation
@@ -11,13 +11,13 @@ from tally_tui.inputs.kinds import CONFIG_NAME
 from tally_tui.session import Session
 
 
-@command(*INPUT_FLAGS, *PROOF_FLAGS)
+@command(*INPUT_FLAGS, *EVIDENCE_FLAGS, *PROOF_FLAGS)
 def show(invocation: Invocation) -> None:
     """Print the inspector's overview once, for pipes and CI logs."""
     _show(Session(invocation))
 
 
-@command(*INPUT_FLAGS, *PROOF_FLAGS)
+@command(*INPUT_FLAGS, *EVIDENCE_FLAGS, *PROOF_FLAGS)
 def inspect(invocation: Invocation) -> None:
     """Open the inspector. Without a terminal, do as `tally show`."""
     session = Session(invocation)

@@ -1,6 +1,7 @@
 """`seal` and `verify`."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import click
 
@@ -10,7 +11,7 @@ from tally_engine.values import check_name
 from tally_tui.cli.flags import DIGEST_FLAG, INPUT_FLAGS, KEY_FLAGS, PROOF_FLAGS, command, json_flag
 from tally_tui.cli.output import warn, write, write_json
 from tally_tui.inputs.disk import Disk, InputError, located, shown
-from tally_tui.inputs.invocation import Invocation
+from tally_tui.inputs.invocation import Invocation, Settings
 from tally_tui.inputs.proof import KEY_VARIABLE, read_key, read_proof
 from tally_tui.session import Session
 
@@ -54,7 +55,9 @@ def verify(invocation: Invocation, as_json: bool) -> None:
         raise InputError(next(iter(proof.unreadable.values())))
 
     result = proof.verification
-    if session.inputs.roster is not None:
+    if session.inputs.sources:
+        if session.inputs.talk and result.report:
+            _take_budget(session, result.report)
         result = result.recompute(session.plan())
         warn(session.inputs.notes)
     problems = [_problem(check, proof.names) for check in result.problems]
@@ -74,6 +77,14 @@ def verify(invocation: Invocation, as_json: bool) -> None:
     if not as_json:
         retried = compat is not None and session.inputs.settings.compat is None
         write(f"verify ok (recomputed under the {compat} rules)\n" if retried else "verify ok\n")
+
+
+def _take_budget(session: Session, report: tally.Report) -> None:
+    """A model's window comes from a table that changes, so the report's stands in where none is given."""
+    given, invocation = session.inputs.settings, session.invocation
+    window = report.window if given.window is None and given.limit is None else None
+    stated = Settings(window=window, reserve=report.reserve if given.reserve is None else None)
+    session.reload(replace(invocation, settings=stated.over(invocation.settings)))
 
 
 def _problem(check: tally.Check, names: Mapping[str, str]) -> dict[str, object]:

@@ -3,33 +3,48 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import click
 
 import tally_engine as tally
 from tally_screens.model.safe import visible
+from tally_screens.model.whatif import WhatIf
 from tally_tui.cli.flags import COUNTER_FLAGS, INPUT_FLAGS, PREAMBLE, command, json_flag
-from tally_tui.cli.output import warn, write, write_json, write_users_bytes
+from tally_tui.cli.output import complain, warn, write, write_json, write_users_bytes
+from tally_tui.facts import notes, provider_count, totals
 from tally_tui.inputs.counters import load_counter
 from tally_tui.inputs.disk import STDIN, Disk, InputError, located, shown
 from tally_tui.inputs.disk import decode as decode_text
-from tally_tui.inputs.invocation import Invocation
+from tally_tui.inputs.invocation import Invocation, Settings
 from tally_tui.session import Session
 
+_BOUNDLESS = Settings(window=10**15, reserve=0)
 _ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"})
 
 
-def _read(invocation: Invocation) -> tuple[tally.Counter, tally.Prepared]:
-    """Here `--text` and `--file` are the text alone, with no system prompt before it."""
-    session = Session(replace(invocation, sources=tuple(s for s in invocation.sources if s is not PREAMBLE)))
-    segments = tally.prepare(session.roster.present)
-    warn(session.inputs.notes)
-    return load_counter(session.inputs.settings.counter, session.disk), segments
+def _read(invocation: Invocation) -> tuple[Session, tally.Plan]:
+    """The inputs whole. Here `--text` and `--file` are the text alone, with no system prompt before it."""
+    sources = tuple(source for source in invocation.sources if source is not PREAMBLE)
+    session = Session(replace(invocation, sources=sources, settings=_BOUNDLESS.over(invocation.settings)))
+    plan = session.plan(_unrationed(session))
+    warn(notes(session))
+    return session, plan
 
 
-def _with_tokens(counter: tally.Counter) -> tally.BpeCounter:
-    if not isinstance(counter, tally.BpeCounter):
+def _unrationed(session: Session) -> WhatIf:
+    return WhatIf(quotas=dict.fromkeys(session.inputs.settings.pools, _BOUNDLESS.window))
+
+
+def _with_tokens(counter: tally.Counter) -> Any:
+    if not hasattr(counter, "encode"):
         raise InputError(f"the counter {counter.name} has no tokens to show; choose a vocabulary")
+    return counter
+
+
+def _with_pieces(counter: tally.Counter) -> tally.BpeCounter:
+    if not isinstance(counter, tally.BpeCounter):
+        raise InputError(f"the counter {counter.name} has no pieces to show; choose cl100k_base or o200k_base")
     return counter
 
 
@@ -38,15 +53,18 @@ def _with_tokens(counter: tally.Counter) -> tally.BpeCounter:
 @click.option("--explain", is_flag=True, help="List each pre-tokenized piece with its count.")
 def count(invocation: Invocation, as_json: bool, explain: bool) -> None:
     """Print how many tokens the inputs hold."""
-    counter, segments = _read(invocation)
+    session, plan = _read(invocation)
+    counter, segments, talk = plan.config.counter, plan.segments, session.inputs.talk
+    if talk and talk.conversation and not as_json:
+        complain("note", " ".join([f"{provider_count(talk) or talk.conversation.label}.", *talk.conversation.reasons]))
     counts = [tokens + segment.overhead for tokens, segment in zip(segments.counts(counter), segments, strict=True)]
-    pieces = [piece for segment in segments for piece in _with_tokens(counter).pieces(segment.data)] if explain else []
+    pieces = [piece for segment in segments for piece in _with_pieces(counter).pieces(segment.data)] if explain else []
     if as_json:
         result: dict[str, object] = {"counter": counter.name, "exact": counter.exact, "total": sum(counts)}
         result["segments"] = [{"role": s.role, "tokens": tokens} for s, tokens in zip(segments, counts, strict=True)]
         if explain:
             result["pieces"] = [{"text": p.data.decode(errors="replace"), "tokens": p.tokens} for p in pieces]
-        write_json(result)
+        write_json(result | totals(session.fit(_unrationed(session))))
     elif explain:
         lines = [f"piece\t{p.tokens}\t{visible(p.data.decode(errors='replace').translate(_ESCAPES))}\n" for p in pieces]
         if overhead := sum(segment.overhead for segment in segments):
@@ -59,9 +77,9 @@ def count(invocation: Invocation, as_json: bool, explain: bool) -> None:
 @command(*INPUT_FLAGS)
 def encode(invocation: Invocation) -> None:
     """Print the token ids, on one line for each segment."""
-    counter, segments = _read(invocation)
-    tokens = _with_tokens(counter)
-    for segment in segments:
+    _, plan = _read(invocation)
+    tokens = _with_tokens(plan.config.counter)
+    for segment in plan.segments:
         write(" ".join(map(str, tokens.encode(segment.data))) + "\n")
 
 

@@ -2,12 +2,13 @@
 
 import re
 import shlex
+from dataclasses import replace
 
 import click
 
 import tally_engine as tally
 from tally_engine.advice.wording import named
-from tally_screens.model.listing import Roster
+from tally_screens.model.roster import Roster
 from tally_screens.model.whatif import WhatIf
 from tally_tui.cli.fitting import fitted
 from tally_tui.cli.flags import INPUT_FLAGS, command, json_flag
@@ -28,10 +29,12 @@ def why(invocation: Invocation, which: str, as_json: bool) -> None:
     Append a fix's flags to the same command line to get the fixed plan.
     """
     session, plan = fitted(invocation)
-    roster = session.roster
+    listing = session.fit()
+    roster = listing.roster or session.roster
     index = _find(which, plan, roster)
     explanation = tally.explain(plan, index)
-    fixes = [(fix, _flags(fix, roster.positions[index], session)) for fix in tally.find_fixes(plan, index)]
+    explanation = replace(explanation, surprises=(*explanation.surprises, *filter(None, [listing.json_cut(index)])))
+    fixes = [(fix, _flags(fix, roster.positions[index], session)) for fix in listing.fixes(index)]
     if as_json:
         offers = [
             {

@@ -6,7 +6,7 @@ import click
 
 from tally_engine import Counter, TallyError
 from tally_engine.wire import DEFAULT_INSTRUCTION, Evidence, EvidenceWire, Select
-from tally_tui.cli.flags import COUNTER_FLAGS, INPUT_FLAGS, command
+from tally_tui.cli.flags import COUNTER_FLAGS, EVIDENCE_FLAGS, INPUT_FLAGS, command
 from tally_tui.cli.output import warn, write_json, write_lines
 from tally_tui.inputs.counters import load_counter
 from tally_tui.inputs.disk import STDIN, Disk, InputError, located, shown
@@ -17,18 +17,14 @@ _FILE = click.Path(readable=False, path_type=Path)
 _BUDGET_FLAGS = [flag for flag in INPUT_FLAGS if flag.name in ("--window", "--reserve")]
 
 
-@command(*_BUDGET_FLAGS, *COUNTER_FLAGS, takes_paths=False)
+@command(*_BUDGET_FLAGS, *COUNTER_FLAGS, *EVIDENCE_FLAGS, takes_paths=False)
 @click.argument("rows", required=False, type=_FILE)
-@click.option("--query", metavar="TEXT", help="The question that the evidence is for.")
-@click.option("--instruction", metavar="TEXT", help="Default: to use the evidence only, and treat it as data.")
 @click.option("--select", type=click.Choice([str(s) for s in Select], case_sensitive=False), help="How to choose rows.")
 @click.option("--claims", type=_FILE, metavar="FILE", help="Claims, each with a citation, to fit in the reserve.")
 @click.option("--check", type=_FILE, metavar="RECORD", help="Instead, encode a record again and compare.")
 def wire(
     invocation: Invocation,
     rows: Path | None,
-    query: str | None,
-    instruction: str | None,
     select: str | None,
     claims: Path | None,
     check: Path | None,
@@ -39,7 +35,7 @@ def wire(
     as JSON. --check uses the record's own counter, unless --counter or --vocab is given.
     """
     settings, disk = invocation.settings, Disk()
-    window, reserve = settings.window, settings.reserve
+    window, reserve, query, instruction = settings.window, settings.reserve, invocation.query, invocation.instruction
     needed = {"ROWS": rows, "--query": query, "--window": window, "--reserve": reserve, "--select": select}
     if check is not None:
         packing_only = needed | {"--instruction": instruction, "--claims": claims}

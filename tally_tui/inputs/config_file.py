@@ -6,21 +6,32 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import msgspec
 
 from tally_engine import Priority, Segment, Strategy, TallyError
-from tally_engine.values import check_name
+from tally_engine.values import check_name, unknown
 from tally_screens.model.typed import parse_tokens
 from tally_screens.model.whatif import Edit
 from tally_tui.inputs.counters import parse_counter
 from tally_tui.inputs.disk import InputError, check_segment_count, decode, located, shown
 from tally_tui.inputs.folders import split_glob
-from tally_tui.inputs.invocation import ProofFiles, Settings, Source, SourceKind, parse_compat, parse_step
+from tally_tui.inputs.invocation import (
+    ProofFiles,
+    Settings,
+    Source,
+    SourceKind,
+    parse_compat,
+    parse_ordinal,
+    parse_step,
+)
+from tally_tui.inputs.kinds import LOG_FORMATS, REQUEST_FORMATS
 from tally_tui.inputs.schema import FieldError, checked, parsed
 
-_SOURCE_KINDS: tuple[SourceKind, ...] = get_args(SourceKind)
+_SOURCE_KINDS: tuple[SourceKind, ...] = ("file", "text", "glob", "segments", "request", "frames")
+_SEGMENT_KEYS = ("role", "priority", "pool", "score", "truncate", "group")
+_KEYS_OF = {"request": ("format", "record", "turn"), "frames": ("record",)}
 
 
 class _Document(msgspec.Struct):
@@ -31,6 +42,8 @@ class _Document(msgspec.Struct):
     vocab: str | None = None
     step: int | None = None
     compat: str | float | None = None
+    model: str | None = None
+    separator: str | None = None
     pools: dict[str, Any] = {}
     segment: list[dict[str, Any]] = []
     override: list[dict[str, Any]] = []
@@ -44,6 +57,11 @@ class _SegmentTable(msgspec.Struct):
     text: str | None = None
     glob: str | None = None
     segments: str | None = None
+    request: str | None = None
+    frames: str | None = None
+    format: str | None = None
+    record: int | None = None
+    turn: int | None = None
     pool: str | None = None
     score: int | float | None = None
     truncate: str | None = None
@@ -159,7 +177,7 @@ class _Reader:
     def _settings(self, document: _Document, pools: Mapping[str, int]) -> Settings:
         if document.counter is not None and document.vocab is not None:
             raise FieldError("vocab", "give counter or vocab, not both")
-        counter = parsed("counter", document.counter, parse_counter)
+        counter = parsed("counter", document.counter, lambda name: parse_counter(name, self._path.parent))
         return Settings(
             window=parsed("window", document.window, _tokens),
             reserve=parsed("reserve", document.reserve, _tokens),
@@ -167,6 +185,8 @@ class _Reader:
             counter=counter or parsed("vocab", document.vocab, self._beside),
             step=parsed("step", document.step, parse_step),
             compat=parsed("compat", document.compat, parse_compat),
+            model=document.model,
+            separator=parsed("separator", document.separator, str.encode),
             pools=pools,
         )
 
@@ -177,6 +197,8 @@ class _Reader:
             if len(kinds) != 1:
                 raise FieldError(None, f"a [[segment]] needs exactly one of the keys {', '.join(_SOURCE_KINDS)}")
             kind, value = kinds[0], getattr(table, kinds[0])
+            for key in raw.keys() - {kind, *_KEYS_OF.get(kind, _SEGMENT_KEYS)}:
+                raise FieldError(key, f"{key} does not go with {kind}; an [[override]] changes one of its segments")
             folder, pattern = split_glob(value) if kind == "glob" else (value, "")
             path = None if kind == "text" else parsed(kind, str(folder), self._beside)
             return Source(
@@ -192,6 +214,9 @@ class _Reader:
                 truncate=parsed("truncate", table.truncate, Strategy.parse),
                 group=table.group,
                 place=self._place("segment", nth, kind),
+                format=parsed("format", table.format, _request_format),
+                record=parsed("record", table.record, parse_ordinal),
+                turn=parsed("turn", table.turn, parse_ordinal),
             )
 
     def _override(self, nth: int, raw: dict[str, Any]) -> Override:
@@ -229,6 +254,12 @@ def _quota(name: str, quota: object) -> int:
         return _tokens(quota)
     except TallyError as error:
         raise FieldError(name, f"pool {name}: {error}") from None
+
+
+def _request_format(name: str) -> str:
+    if name.lower() not in (*REQUEST_FORMATS, *LOG_FORMATS):
+        raise InputError(unknown("format", name, (*REQUEST_FORMATS, *LOG_FORMATS)))
+    return name.lower()
 
 
 def _name(name: str) -> str:

@@ -71,19 +71,29 @@ def _from_byte_bpe(data: bytes) -> tally.Counter:
     return parse_byte_bpe(data)
 
 
+def model_folder(source: str) -> tuple[Path, str]:
+    """Where the files of what follows `hf:` lie, and the counter's name in reports."""
+    if _REPOSITORY.fullmatch(source):
+        return _download(source), f"{_HF}:{source}"
+    # A report must not depend on where the folder lies, and separates its fields by spaces.
+    return Path(source), f"{_HF}:" + re.sub(r"[\s\ud800-\udfff]", "_", Path(os.path.abspath(source)).name)
+
+
+def counter_file(name: str) -> tuple[str, Path] | None:
+    """The prefix and the path of a counter that is named by a file or folder."""
+    prefix, _, rest = name.partition(":")
+    return (prefix, Path(rest)) if prefix == _BYTE_BPE or (rest and not _REPOSITORY.fullmatch(rest)) else None
+
+
 def _load_model(source: str, disk: Disk) -> tally.Counter:
     from tally_engine.wire import HF_FILES
 
     with located(f"{_HF}:{source}"):
-        if _REPOSITORY.fullmatch(source):
-            folder, label = _download(source), source
-        else:
-            # A report must not depend on where the folder lies, and separates its fields by spaces.
-            folder, label = Path(source), re.sub(r"[\s\ud800-\udfff]", "_", Path(os.path.abspath(source)).name)
+        folder, label = model_folder(source)
         files = tuple((name, data) for name in HF_FILES if (data := disk.read_if_present(folder / name)))
         if not folder.is_dir():
             raise InputError(f"there is no such folder; name the one that holds {HF_FILES[0]}")
-        return _from_model_files(files, f"{_HF}:{label}")
+        return _from_model_files(files, label)
 
 
 @lru_cache(maxsize=2)

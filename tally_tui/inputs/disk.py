@@ -26,13 +26,14 @@ class InputError(TallyError):
 
 @contextmanager
 def located(place: object) -> Iterator[None]:
-    """Put `place` in front of any error of ours or of the operating system."""
+    """Put `place`, unless it is None, in front of any error of ours or of the operating system."""
+    prefix = "" if place is None else f"{place}: "
     try:
         yield
     except TallyError as error:
-        raise InputError(f"{place}: {error}") from error
+        raise InputError(str(error) if str(error).startswith(prefix) else f"{prefix}{error}") from error
     except OSError as error:
-        raise InputError(f"{place}: {(error.strerror or str(error)).lower()}") from error
+        raise InputError(f"{prefix}{(error.strerror or str(error)).lower()}") from error
 
 
 def shown(path: Path) -> str:
@@ -78,6 +79,7 @@ class Disk:
         self._streams: dict[Path, bytes] = {}
         self._files: set[Path] = set()
         self._folders: set[Path] = set()
+        self._counted: set[Path] = set()
         self._total = 0
 
     @property
@@ -87,7 +89,7 @@ class Disk:
     def begin(self) -> None:
         """Start a new reading, and forget the files that the last one did not use."""
         self._contents = {path: content for path, content in self._contents.items() if path in self._files}
-        self._files, self._folders, self._total = set(), set(), 0
+        self._files, self._folders, self._counted, self._total = set(), set(), set(), 0
 
     def is_stream(self, path: Path) -> bool:
         """Whether `path` was a pipe, which cannot be read a second time."""
@@ -99,13 +101,29 @@ class Disk:
         with located(shown(path)):
             if path == STDIN:
                 return self._streams.setdefault(path, _read_within_limit(sys.stdin.buffer))
-            counted = path in self._files
+            counted = path in self._counted
+            self._counted.add(path)
             self._files.add(path)
             data = self._read_file(path)
             self._total += 0 if counted else len(data)
             if self._total > MOST_BYTES_IN_ALL:
                 raise InputError(f"with this file the inputs pass the limit of {MOST_BYTES_IN_ALL >> 20:,} MiB in all")
             return data
+
+    def read_from(self, path: Path, offset: int, size: int | None = None) -> bytes:
+        """A part of a file, which is not remembered: a log is too large to keep twice."""
+        if path == STDIN or not os.path.isfile(path):
+            return self.read(path)[offset:][:size]
+        self._files.add(path)
+        with located(shown(path)), path.open("rb") as file:
+            _check_size(os.fstat(file.fileno()).st_size)
+            file.seek(offset)
+            return file.read(size)
+
+    def identity(self, path: Path) -> object:
+        """What changes when the file is replaced by another."""
+        with located(shown(path)):
+            return None if self.is_stream(path) else path.stat().st_ino
 
     def read_if_present(self, path: Path) -> bytes:
         self._files.add(path)

@@ -1,8 +1,11 @@
 """Context Graph Protocol envelopes, from a JSON or JSON Lines file."""
 
+import re
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from tally_engine import wire
+from tally_engine import Segment, wire
 from tally_tui.inputs.disk import Disk, InputError, decode, located, shown
 from tally_tui.inputs.json_values import json_records
 
@@ -18,6 +21,15 @@ def read_audit(path: Path, disk: Disk) -> wire.Audit:
     lines = [line for line, _ in records]
     # A list written on one line is better placed by position.
     return wire.audit_frames(envelopes, lines if len(set(lines)) == len(lines) else None)
+
+
+def frame_segments(audit: wire.Audit, record: int | None) -> Iterator[tuple[str, Segment]]:
+    """The frames of one result, from 1, or of all, each with its place. A rejected result has none."""
+    if record and record > len(audit.results):
+        raise InputError(f"there is no result {record:,}; the last is {len(audit.results):,}")
+    for result in audit.results[record - 1 : record] if record else audit.results:
+        for segment in result.segments:
+            yield result.place, replace(segment, role=re.sub(r"[\s\ud800-\udfff]", "_", str(segment.id)))
 
 
 def _is_audited(envelope: object) -> bool:

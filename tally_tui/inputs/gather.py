@@ -3,8 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
-from contextlib import nullcontext
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +14,8 @@ from tally_tui.inputs.disk import STDIN, Disk, check_segment_count, located, sho
 from tally_tui.inputs.folders import EVERYTHING, Search
 from tally_tui.inputs.invocation import Source
 from tally_tui.inputs.segment_list import read_segment_list
+
+_MOST_FINDINGS = 20
 
 
 class Gatherer:
@@ -30,19 +31,26 @@ class Gatherer:
         self._skipped: Counter[str] = Counter()
         self._not_utf8: list[str] = []
         self._notes: list[str] = []
-        self.segments: list[Segment] = []
+        self._segments: list[Segment] = []
+        self.segments: Sequence[Segment] = self._segments
         #: For each segment, the number of its source and its place for errors.
-        self.origins: list[tuple[int, str]] = []
+        self.source_of: list[int] = []
+        self.places: list[str] = []
         self.files: dict[str, Path] = {}
 
     def add(self, number: int, source: Source) -> None:
-        with located(source.place) if source.place else nullcontext():
+        with located(source.place):
             for place, segment in self._read(source):
-                self.segments.append(self._with_own_id(segment))
-                self.origins.append((number, place))
+                self._segments.append(self._with_own_id(segment))
+                self.source_of.append(number)
+                self.places.append(place)
                 check_segment_count(len(self.segments))
                 if not segment.data.isascii() and as_text(segment.data) is None:
                     self._not_utf8.append(str(segment.id))
+
+    def add_whole(self, segments: Sequence[Segment], place: str) -> None:
+        """The only source's segments, which have their ids already."""
+        self.segments, self.source_of, self.places = segments, [0] * len(segments), [place] * len(segments)
 
     def notes(self) -> Iterator[str]:
         yield from self._notes
@@ -63,6 +71,13 @@ class Gatherer:
             with located(name):
                 for line, segment in read_segment_list(data, source, relative(source.path, self._home)):
                     yield f"{name}: line {line}", segment
+        elif source.kind == "frames":
+            from tally_tui.inputs.frames import frame_segments, read_audit
+
+            audit = read_audit(source.path, self._disk)
+            self._notes += map(str, audit.findings[:_MOST_FINDINGS])
+            with located(shown(source.path)):
+                yield from frame_segments(audit, source.record)
         else:
             for path in self._matches(source) if source.pattern else [source.path]:
                 role = source.role or re.sub(r"\s", "_", relative(path, source.root))

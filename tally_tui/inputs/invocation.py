@@ -21,6 +21,12 @@ def parse_step(value: int | str) -> int:
     return step
 
 
+def parse_ordinal(value: int | str) -> int:
+    if not str(value).isascii() or not str(value).isdigit() or not int(str(value)[:18]) > 0:
+        raise ConfigError(f"expected a number from 1, not {value!r}")
+    return int(str(value)[:18])
+
+
 def parse_compat(value: str | float) -> str:
     if str(value) != COMPAT_0_8:
         raise ConfigError(unknown("rule set", str(value), [COMPAT_0_8]))
@@ -40,6 +46,10 @@ class Settings:
     counter: str | Path | None = None
     step: int | None = None
     compat: str | None = None
+    #: In place of the one that a request names.
+    model: str | None = None
+    #: What joins the segments. With one, it is the joined text that must fit.
+    separator: bytes | None = None
     pools: Mapping[str, int] = field(default_factory=dict)
 
     def over(self, base: "Settings") -> "Settings":
@@ -57,7 +67,7 @@ class Settings:
         return FitConfig(counter, window, reserve, truncate, self.pools, step=self.step, compat=self.compat)
 
 
-SourceKind = Literal["file", "text", "glob", "segments"]
+SourceKind = Literal["file", "text", "glob", "segments", "request", "frames", "evidence", "stream"]
 
 
 @dataclass(frozen=True)
@@ -79,6 +89,14 @@ class Source:
     group: str | None = None
     #: Its place in tally.toml, for errors.
     place: str | None = None
+    #: For a request or log: the format insisted on, and which conversation and model call, from 1.
+    format: str | None = None
+    record: int | None = None
+    turn: int | None = None
+
+    @property
+    def stands_alone(self) -> bool:
+        return self.kind in ("request", "frames", "evidence", "stream")
 
 
 @dataclass(frozen=True)
@@ -112,7 +130,12 @@ class Invocation:
     settings: Settings = field(default_factory=Settings)
     selections: tuple[Selection, ...] = ()
     proof: ProofFiles = field(default_factory=ProofFiles)
-    #: The flags that affect the plan, as typed and in order.
+    record: int | None = None
+    turn: int | None = None
+    #: For evidence rows.
+    query: str | None = None
+    instruction: str | None = None
+    #: The flags that affect the plan, as typed and in order, but for the two that the screen can change.
     flags: tuple[str, ...] = ()
     #: The report that `tally diff` compares with.
     old_report: Path | None = None

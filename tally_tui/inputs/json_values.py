@@ -3,9 +3,10 @@
 import json
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from tally_tui.inputs.disk import InputError
+from tally_tui.inputs.disk import Disk, InputError, decode, located, shown
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 
@@ -48,7 +49,7 @@ class _Scanner:
         except json.JSONDecodeError as error:
             raise _broken(error) from None
         except RecursionError:
-            raise InputError(f"line {line}: the JSON is nested too deeply") from None
+            raise InputError(f"line {line}: the JSON is nested more than 200 levels deep") from None
         except ValueError as error:
             raise InputError(f"line {line}: {str(error).partition(';')[0]}") from None
         self._move_to(end)
@@ -81,6 +82,28 @@ def json_records(text: str) -> Iterator[tuple[int, Any]]:
             raise scanner.error("Expecting ',' or ']'")
     if scanner.peek():
         raise scanner.error("More text after the list")
+
+
+class Documents:
+    """Whole JSON files. The last is remembered, since detecting its kind and reading it both need it."""
+
+    def __init__(self, disk: Disk) -> None:
+        self._disk = disk
+        self._last: tuple[bytes, Any] | None = None
+
+    def parse(self, path: Path) -> Any:
+        """The one value of a JSON file, or the list of the values of a JSON Lines file."""
+        data = self._disk.read(path)
+        if self._last is None or self._last[0] is not data:
+            values = [value for _, value in json_values(decode(data))]
+            if not values:
+                raise InputError("the file is empty")
+            self._last = data, values[0] if len(values) == 1 else values
+        return self._last[1]
+
+    def read(self, path: Path) -> Any:
+        with located(shown(path)):
+            return self.parse(path)
 
 
 def _values(scanner: _Scanner) -> Iterator[tuple[int, Any]]:

@@ -2,11 +2,15 @@
 
 import json
 import re
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
+
+from tally_tui.inputs.disk import InputError
 
 CONFIG_NAME = "tally.toml"
-_HEAD = 64 * 1024
+HEAD_BYTES = 256 * 1024
 
 
 class Kind(StrEnum):
@@ -16,7 +20,24 @@ class Kind(StrEnum):
     REPORT = "report"
     DIGEST = "digest"
     SEAL = "seal"
+    REQUEST = "request"
+    LOG = "log"
+    FRAMES = "frames"
+    EVIDENCE = "evidence"
+    STREAM = "stream"
+    #: JSON of no shape that we know. It is read as text, with a warning.
+    OTHER_JSON = "other-json"
 
+
+#: The engine's own names, spelled out so that no command loads `tally_engine.chat` before it must.
+REQUEST_FORMATS = ("openai-chat", "openai-responses", "anthropic", "gemini", "sharegpt")
+LOG_FORMATS = ("claude-code", "codex")
+#: What `--format` takes.
+FORMATS = (
+    {str(kind): kind for kind in Kind if kind is not Kind.OTHER_JSON}
+    | dict.fromkeys(REQUEST_FORMATS, Kind.REQUEST)
+    | dict.fromkeys(LOG_FORMATS, Kind.LOG)
+)
 
 _FIRST_LINE = re.compile(r"tally-(plan|digest|seal) v")
 _BY_FIRST_LINE = {"plan": Kind.REPORT, "digest": Kind.DIGEST, "seal": Kind.SEAL}
@@ -25,19 +46,35 @@ _TOML_START = re.compile(r"""(?:[ \t\r]*(?:#.*)?\n)*+[ \t]*(?:\[+\s*([\w.-]+)\s*
 _SEGMENT_TABLE = re.compile(r"^[ \t]*(?:\[\[ *segments? *\]\]|segment *= *\[)", re.MULTILINE | re.IGNORECASE)
 _CONFIG_KEYS = {"window", "reserve", "truncate", "counter", "vocab", "compat", "pools", "segment", "verify"}
 
+_SSE_START = re.compile(r"\s*(?:data|event|id|retry)?:")
+_JSON_START = re.compile(r"\s*[\[{]")
+_JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 _FIRST_RECORD = re.compile(r'\s*\[?\s*(\{)\s*"(\w+)"')
-_SEGMENT_KEYS = {"role", "priority", "text", "pool", "score"}
+_SEGMENT_KEYS = {"priority", "text", "pool"}
+_REQUEST_KEYS = {"messages", "contents", "conversations", "input", "model", "role"}
+_TELLING_KEY = re.compile(f'"(?:{"|".join(_REQUEST_KEYS | _SEGMENT_KEYS)})"\\s*:')
 
 
-def detect(path: Path, data: bytes) -> Kind:
-    """A broken file is still of its kind, so that its reader can say what is wrong with it."""
+def detect(path: Path, start: bytes, document: Callable[[], Any]) -> Kind:
+    """`start` is the file's first bytes. Only where they do not tell is its whole JSON asked of `document`.
+
+    A broken file is still of its kind, so that its reader can say what is wrong with it.
+    """
     # Without the NULs, UTF-16 is recognized too, and is then refused by name.
-    head = data[:_HEAD].replace(b"\0", b"").decode(errors="ignore").lstrip("\ufeff")
+    plain = start.replace(b"\0", b"").lstrip(b"\xff\xfe")
+    head = plain.decode(errors="ignore").lstrip("\ufeff")
     if match := _FIRST_LINE.match(head):
         return _BY_FIRST_LINE[match[1]]
     if path.name.lower() == CONFIG_NAME or _is_config(path, head):
         return Kind.CONFIG
-    return Kind.SEGMENTS if _is_segment_list(head) else Kind.TEXT
+    if _SSE_START.match(head):
+        from tally_tui.inputs.recordings import looks_like_recording
+
+        return Kind.STREAM if looks_like_recording(start) else Kind.TEXT
+    if _is_segment_list(head):
+        return Kind.SEGMENTS
+    named_json = path.suffix.lower() in _JSON_SUFFIXES
+    return _json_kind(plain, head, named_json, document) if named_json or _JSON_START.match(head) else Kind.TEXT
 
 
 def _is_config(path: Path, head: str) -> bool:
@@ -55,6 +92,30 @@ def _is_segment_list(head: str) -> bool:
     try:
         record, _ = json.JSONDecoder().raw_decode(head, start.start(1))
     except (ValueError, RecursionError):
-        return start[2] in _SEGMENT_KEYS
+        return False
     keys = {key.lower() for key in record}
-    return "text" in keys or {"role", "priority"} <= keys
+    # A Responses request has a `text` too: the format of its answer.
+    return ("text" in keys and keys.isdisjoint(_REQUEST_KEYS - {"role"})) or {"role", "priority"} <= keys
+
+
+def _json_kind(start: bytes, head: str, named_json: bool, document: Callable[[], Any]) -> Kind:
+    from tally_engine import chat, wire
+
+    if chat.detect_log(start):
+        return Kind.LOG
+    if not _JSON_START.match(head):
+        return Kind.TEXT
+    try:
+        parsed = document()
+    except InputError as error:
+        if named_json or (head.lstrip()[1:].lstrip()[:1] in '{"' and _TELLING_KEY.search(head)):
+            raise InputError(f"{error} (`--format text` reads it as plain text)") from None
+        return Kind.TEXT
+    items = parsed if isinstance(parsed, list) else [parsed]
+    if chat.detect_format(parsed):
+        return Kind.REQUEST
+    if wire.looks_like_envelopes(items):
+        return Kind.FRAMES
+    if items and isinstance(items[0], dict) and isinstance(items[0].get("text"), str):
+        return Kind.SEGMENTS
+    return Kind.EVIDENCE if wire.looks_like_evidence(items) else Kind.OTHER_JSON

@@ -9,7 +9,7 @@ import tally_engine as tally
 from tally_screens.model.snapshot import Proof
 from tally_tui.inputs.disk import Disk, InputError, located, shown
 from tally_tui.inputs.invocation import ProofFiles
-from tally_tui.inputs.kinds import Kind, detect
+from tally_tui.inputs.kinds import HEAD_BYTES, Kind, detect
 
 KEY_VARIABLE = "TALLY_KEY"
 
@@ -42,7 +42,7 @@ def name_proof_files(paths: Iterable[Path], disk: Disk) -> ProofFiles:
     """Tell a report, a digest and a seal apart by their first lines."""
     named: dict[str, Path] = {}
     for path in paths:
-        kind = detect(path, disk.read(path))
+        kind = detect(path, disk.read(path)[:HEAD_BYTES], list)
         if kind not in (Kind.REPORT, Kind.DIGEST, Kind.SEAL):
             raise InputError(f"{shown(path)}: this is no report, digest or seal")
         if named.setdefault(kind, path) != path:

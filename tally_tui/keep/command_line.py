@@ -16,18 +16,23 @@ def command_line(session: Session, what_if: WhatIf) -> str | None:
     if put_back or unknown_pool or list(config.pools)[: len(session.base.pools)] != list(session.base.pools):
         return None
     paths = [f"./{path}" if path.startswith("-") and path != "-" else path for path in invocation.paths]
-    return " ".join(map(_quoted, ["tally", "fit", *paths, *invocation.flags, *what_if_flags(session, what_if)]))
+    places = {"--record": invocation.record, "--turn": invocation.turn}
+    chosen = [word for flag, number in places.items() if number for word in (flag, str(number))]
+    return " ".join(
+        map(_quoted, ["tally", "fit", *paths, *invocation.flags, *chosen, *what_if_flags(session, what_if)])
+    )
 
 
 def what_if_flags(session: Session, what_if: WhatIf) -> Iterator[str]:
     """Flags that, appended to the session's own, make these changes."""
     base, config = session.base, what_if.config(session.base)
     # A window that no flag or file states follows the reserve, and a request's reserve follows the window.
-    if what_if.window is not None or (what_if.reserve is not None and session.inputs.settings.window is None):
+    linked = session.inputs.settings.window is None and (what_if.window, what_if.reserve) != (None, None)
+    if what_if.window is not None or linked:
         yield from ("--window", str(config.window))
-    if what_if.reserve is not None:
+    if what_if.reserve is not None or (linked and config.reserve != (session.inputs.settings.reserve or 0)):
         yield from ("--reserve", str(config.reserve))
-    for name in ("truncate", "counter", "compat"):
+    for name in ("truncate", "counter", "step"):
         if value := getattr(what_if, name):
             yield from (f"--{name}", str(value))
     for pool, quota in config.pools.items():

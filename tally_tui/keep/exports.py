@@ -31,7 +31,7 @@ def proof_files(session: Session, what_if: WhatIf, names: ProofFiles, key_id: st
 
 
 def packed_files(session: Session, what_if: WhatIf, path: Path) -> Files:
-    data, warnings = pack(session, what_if, b"\n")
+    data, warnings = pack(session.fit(what_if), session.inputs.settings.separator)
     return Files({path: data}, warnings=[f"Warning: {warning}." for warning in warnings])
 
 

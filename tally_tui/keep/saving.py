@@ -13,13 +13,14 @@ from tomlkit import TOMLDocument
 
 from tally_engine import FitConfig, Segment
 from tally_engine.counting.bpe import as_text
-from tally_screens.model.listing import Roster
+from tally_screens.model.roster import Roster
 from tally_screens.model.whatif import WhatIf
 from tally_tui.inputs.config_file import read_config
-from tally_tui.inputs.counters import DEFAULT_COUNTER, load_counter
+from tally_tui.inputs.counters import counter_file
 from tally_tui.inputs.disk import InputError, decode, shown
 from tally_tui.inputs.invocation import Invocation, Settings, Source
-from tally_tui.inputs.load import Inputs, assemble
+from tally_tui.inputs.kinds import LOG_FORMATS, REQUEST_FORMATS
+from tally_tui.inputs.load import Inputs
 from tally_tui.session import Session
 
 _EDITABLE = ("role", "priority", "score", "pool")
@@ -36,10 +37,14 @@ def config_text(session: Session, what_if: WhatIf, path: Path) -> bytes:
     draft = _Draft(tomlkit.parse(text.replace("\r\n", "\n")), path, session)
     counter = what_if.counter or session.inputs.settings.counter
     draft.set_settings(old.settings if old else Settings(), listing.plan.config, counter)
+    draft.set_texts(old.settings if old else Settings(), session.inputs.settings)
     draft.set_pools(old.settings.pools if old else {}, listing.plan.config.pools)
     draft.add_sources(session.inputs.sources[len(old.sources) if old else 0 :])
-    draft.set_segments(listing.roster)
-    draft.check(listing.plan.config, listing.roster)
+    draft.set_place(session.inputs.sources[0])
+    added_by_wire = len(listing.plan.segments) - (listing.own_rows or 0)
+    wanted = Roster(listing.roster.segments[: listing.size - added_by_wire], listing.roster.left_out)
+    draft.set_segments(wanted)
+    draft.check(listing.plan.config, wanted)
     data = draft.data().replace(b"\n", b"\r\n") if "\r\n" in text else draft.data()
     return codecs.BOM_UTF8 + data if old and old.data.startswith(codecs.BOM_UTF8) else data
 
@@ -59,15 +64,31 @@ class _Draft:
     def set_settings(self, old: Settings, config: FitConfig, counter: str | Path | None) -> None:
         was = {"window": old.window, "reserve": old.reserve, "truncate": old.truncate}
         was |= {"step": old.step, "compat": old.compat}  # type: ignore[dict-item]
-        defaults = {"reserve": 0, "truncate": "none"}
+        defaults = {"reserve": 0, "truncate": "compress" if self._session.inputs.talk else "none"}
         for key, said in was.items():
             value = getattr(config, key)
             if value != (defaults.get(key) if said is None else said):
                 self._document[key] = value if isinstance(value, int) else str(value)
-        if (counter or DEFAULT_COUNTER) != (old.counter or DEFAULT_COUNTER):
+        if counter and counter != old.counter:
+            if isinstance(counter, str) and (file := counter_file(counter)):
+                counter = f"{file[0]}:./{self._relative(file[1])}"
             key, other = ("vocab", "counter") if isinstance(counter, Path) else ("counter", "vocab")
             self._document.pop(other, None)
             self._document[key] = self._relative(counter) if isinstance(counter, Path) else counter
+
+    def set_texts(self, old: Settings, new: Settings) -> None:
+        if new.model != old.model:
+            self._document["model"] = new.model
+        if new.separator != old.separator and new.separator is not None:
+            self._document["separator"] = new.separator.decode(errors="surrogateescape")
+
+    def set_place(self, source: Source) -> None:
+        """Which conversation of a file, and which of its turns."""
+        table = self._document["segment"][0]
+        format = source.format if source.format in (*REQUEST_FORMATS, *LOG_FORMATS) else None
+        for key, value in (("format", format), ("record", source.record), ("turn", source.turn)):
+            if value is not None and value != table.get(key):
+                table[key] = value
 
     def set_pools(self, old: Mapping[str, int], pools: Mapping[str, int]) -> None:
         if list(old.items()) == list(pools.items()):
@@ -121,14 +142,14 @@ class _Draft:
         inputs = self._read_back()
         assert inputs.roster is not None
         same = [replace(s, id=None) for s in inputs.roster.present] == [replace(s, id=None) for s in wanted.present]
-        if not same or inputs.settings.config(load_counter(inputs.settings.counter, self._session.disk)) != config:
+        if not same or inputs.fit_config(self._session.disk) != config:
             raise self._refusal()
 
     def _read_back(self) -> Inputs:
         config = read_config(self._path, self.data())
         proof = self._session.invocation.proof.over(config.proof)
         inputs = Inputs("", config.settings, proof, config=config, sources=config.sources)
-        return assemble(inputs, Invocation(), self._session.disk, check_pools=False)
+        return self._session.loader.assemble(inputs, Invocation(), check_pools=False)
 
     def _refusal(self) -> InputError:
         return InputError(f"{shown(self._path)} would not give the plan on screen, so nothing was saved")

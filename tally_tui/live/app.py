@@ -96,7 +96,7 @@ class TallyApp(App[str]):
 
     async def action_quit(self) -> None:
         """Asked twice, it quits whatever is unsaved."""
-        if not self.history.present or self.screen is self._quitting:
+        if not (self.history.present and self.snapshot.plan) or self.screen is self._quitting:
             self.exit()
             return
         choices: list[tuple[str, Callable[[], object]]] = [
@@ -169,6 +169,16 @@ class TallyApp(App[str]):
     def on_use_key(self, intent: intents.UseKey) -> None:
         invocation = self.request.invocation
         self.ask(invocation=replace(invocation, proof=replace(invocation.proof, key=intent.key.encode())))
+
+    def on_choose(self, intent: intents.Choose) -> None:
+        place: dict[str, Any] = intent.place
+        if "record" in place:
+            # Segment ids are places in one record, and mean something else in the next.
+            self.history.do(replace(self.history.present, edits={}))
+            place = {"turn": None} | place
+        self.ask(invocation=replace(self.request.invocation, **place))
+        if place.get("record"):
+            self.push_screen(InspectorScreen(replace(self.snapshot, listing=None, order=())))
 
     def on_open(self, intent: intents.Open) -> None:
         self._offer_samples = False

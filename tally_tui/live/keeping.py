@@ -103,7 +103,12 @@ class Keeper:
         def export(path: Path) -> None:
             self._write(lambda session: packed_files(session, self._what_if, path))
 
-        self._ask("Export what fitted", "The file to write.", "packed.txt", export)
+        self._ask(
+            "Export what fitted",
+            "The file to write.",
+            "packed.json" if self._app.snapshot.talk else "packed.txt",
+            export,
+        )
 
     def _export_proof(self, key: bytes | None = None, key_id: str | None = None) -> None:
         def export(folder: Path) -> None:

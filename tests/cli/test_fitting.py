@@ -84,9 +84,19 @@ def test_pack_joins_what_fitted_and_warns_if_that_is_over(run):
     write({"a": "one", "b": "two", "c": WORDS})
     arguments = "pack", "c", "a", "b", "--truncate", "none", "--window", 2
     assert run(*arguments, "--json").json == ["one", "two"]
-    outcome = run(*arguments, "--separator", " | ")
-    assert outcome.out == "one | two"
+    outcome = run(*arguments)
+    assert outcome.out == "one\ntwo"
     assert "the joined text counts 3 tokens, 1 over" in outcome.err
+
+
+def test_with_a_separator_it_is_the_joined_text_that_fits(run):
+    write({"a": "one", "b": "two", "c": "three"})
+    arguments = "a", "b", "c", "--truncate", "none", "--window", 4, "--separator", " | "
+    assert run("pack", *arguments).out == "two | three"
+    report = run("fit", *arguments, "--json").json
+    assert [(row["role"], row["tokens"]) for row in report["segments"]] == [("a", 0), ("b", 1), ("c", 1), ("wire", 1)]
+    assert report["wire"] == {"parts": 2, "tokens": 3, "difference": 1}
+    assert run("why", "a", *arguments, "--json").json["fixes"][0]["args"] == ["--window", "5"]
 
 
 def test_pack_never_writes_to_an_input(run):

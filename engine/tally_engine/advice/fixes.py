@@ -7,9 +7,8 @@ from decimal import Decimal
 from functools import cache
 from typing import Literal
 
-from tally_engine.advice.search import at_limit, edge, limit_that_spares, nearest, turning_points
+from tally_engine.advice.search import ample_limit, at_limit, edge, limit_that_spares, nearest, refit, turning_points
 from tally_engine.advice.wording import listed, score_text
-from tally_engine.assembly.fit import fit_with
 from tally_engine.assembly.lineup import PRIORITY_RANK
 from tally_engine.assembly.plan import Plan
 from tally_engine.assembly.prepared import prepare
@@ -88,7 +87,7 @@ class _Search:
 
     def _more_room(self, plan: Plan) -> Iterator[Change]:
         spared = limit_that_spares(plan, self._index)
-        candidates = [spared, plan.demand, *turning_points(plan, max(spared, self._limit), plan.demand)]
+        candidates = [spared, ample_limit(plan), *turning_points(plan, max(spared, self._limit), plan.demand)]
         limit = self._nearest_limit(plan, [limit for limit in candidates if limit > self._limit])
         if limit is not None:
             yield Change("window", limit + plan.config.reserve)
@@ -180,7 +179,7 @@ def _changed(plan: Plan, index: int, changes: tuple[Change, ...]) -> Plan:
                 segment = replace(segment, score=score)
     if segment is not segments[index]:
         segments = prepare([*segments[:index], segment, *segments[index + 1 :]], reuse=segments)
-    return fit_with(config, segments)
+    return refit(plan, config, segments)
 
 
 def _brings_back(plan: Plan, index: int) -> bool:
@@ -188,7 +187,7 @@ def _brings_back(plan: Plan, index: int) -> bool:
 
 
 def _fix(plan: Plan, index: int, changes: tuple[Change, ...], fixed: Plan) -> Fix:
-    fates = enumerate(zip(plan.actions, fixed.actions, strict=True))
+    fates = enumerate(zip(plan.actions, fixed.actions, strict=False))
     evicts = tuple(i for i, (was, now) in fates if was is not now and _SEVERITY[now] > _SEVERITY[was])
     shortens = tuple(row.index for row in plan.truncated if 0 < fixed.rows[row.index].tokens < row.tokens)
     description = " and ".join(_describe(plan, index, change) for change in changes)

@@ -4,12 +4,15 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
+from tally_engine.assembly.config import FitConfig
 from tally_engine.assembly.fit import fit_with
 from tally_engine.assembly.plan import Plan
+from tally_engine.assembly.prepared import Prepared
 
 # Small plans are tried at every turning point, and large ones at this many of them.
 _MOST_TURNING_POINTS = 12
 _SMALL_PLAN = 64
+_BOUNDLESS = 10**15
 
 
 def nearest(holds: Callable[[int], bool], start: int, candidates: Iterable[int]) -> int | None:
@@ -40,7 +43,16 @@ def edge(holds: Callable[[int], bool], failing: int, holding: int) -> int:
 
 def at_limit(plan: Plan, limit: int) -> Plan:
     """The same segments under another input limit, with the same reserve."""
-    return fit_with(replace(plan.config, window=limit + plan.config.reserve), plan.segments)
+    return refit(plan, replace(plan.config, window=limit + plan.config.reserve), plan.segments)
+
+
+def refit(plan: Plan, config: FitConfig, segments: Prepared) -> Plan:
+    return (plan._refit or fit_with)(config, segments)
+
+
+def ample_limit(plan: Plan) -> int:
+    """The smallest input limit that round 1 leaves alone. A wire costs more with every segment that it holds."""
+    return plan.demand if plan._refit is None else at_limit(plan, _BOUNDLESS).demand
 
 
 def limit_that_spares(plan: Plan, index: int) -> int:

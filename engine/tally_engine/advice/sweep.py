@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tally_engine.advice.search import at_limit
+from tally_engine.advice.search import ample_limit, at_limit
 from tally_engine.assembly.plan import Plan
 from tally_engine.values import check_whole
 
@@ -14,7 +14,7 @@ def sweep(plan: Plan, columns: int) -> Iterator[Plan]:
     """
     check_whole("columns", columns, least=1)
     current = plan.config.input_limit
-    top = max(plan.demand, 1)
+    top = max(ample_limit(plan), 1)
     limits = {max(1, top * column // columns) for column in range(1, columns + 1)}
     if current not in limits and len(limits) == columns:
         limits.remove(min(limits - {top} or limits, key=lambda limit: abs(limit - current)))

@@ -1,7 +1,7 @@
 """The result of a fit. Rows, trace and digest are built only when asked for."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, overload
@@ -55,6 +55,8 @@ class Plan:
     config: FitConfig
     segments: Prepared
     _outcome: Outcome = field(repr=False, compare=False)
+    #: How to fit again, if it takes more than `fit_with`. Fixes and sweeps go the same way.
+    _refit: Callable[[FitConfig, Prepared], "Plan"] | None = field(default=None, repr=False, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Plan, (self.config, self.segments, self._outcome)

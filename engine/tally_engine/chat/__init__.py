@@ -5,6 +5,7 @@ The names in `__all__` are the public interface. Submodules are not.
 
 from tally_engine.chat.conversation import Conversation, Fitted, fit_request, read_request
 from tally_engine.chat.detect import FORMATS, detect_format, split_records
+from tally_engine.chat.local import fit_template, for_local_model
 from tally_engine.chat.logs.reader import LOG_FORMATS, Log, LogReader, detect_log, read_log
 from tally_engine.chat.records import RecordSize, record_sizes
 from tally_engine.chat.rows import Tag
@@ -33,6 +34,8 @@ __all__ = [
     "detect_format",
     "detect_log",
     "fit_request",
+    "fit_template",
+    "for_local_model",
     "read_log",
     "read_request",
     "record_sizes",

@@ -112,7 +112,9 @@ class Conversation:
             gap = "No model is named" if self.model is None else f"The model {self.model} is unknown"
             assumed.append(f"{gap}; counting as for {source.dialect.usual_model}, with {self.counter.name}.")
         if self._known_window() is None:
-            assumed.append(f"The model's window is not known; its default is taken as {self.window:,} tokens.")
+            assumed.append(
+                f"The model's window is not known; unless you give one, it is taken as {self.window:,} tokens."
+            )
         return (*assumed, *source.notes)
 
     def cost(self, tokens: int) -> Decimal | None:

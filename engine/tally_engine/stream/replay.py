@@ -94,7 +94,7 @@ class Replay:
     def calls(self, steps: int | None = None) -> list[Call]:
         """The calls after that many steps, or after all so far, in the order of their opening."""
         steps = len(self._steps) if steps is None else steps
-        return [call for history in self._histories.values() if (call := history.after(steps))]
+        return [call for history in list(self._histories.values()) if (call := history.after(steps))]
 
     @property
     def _source(self) -> JsonSource | SseSource:

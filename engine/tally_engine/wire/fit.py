@@ -54,7 +54,13 @@ def fit_wire(config: FitConfig, segments: Iterable[Segment], render: Render) -> 
         # Raising the limit by the row's cost repeats the probe's decisions. The real limit might not:
         # it can seem to have room for a segment whose framing would push the wire over again.
         plan = fit_with(_limited(config, probe.allowance + difference), prepare([*prepared, row], reuse=prepared))
-    return WireFit(replace(plan, config=config), probe.wire.data, parts, probe.wire.total, probe.allowance)
+
+    def refit(other_config: FitConfig, others: Prepared) -> Plan:
+        return fit_wire(other_config, prepare(others[: len(prepared)], reuse=others), render).plan
+
+    return WireFit(
+        replace(plan, config=config, _refit=refit), probe.wire.data, parts, probe.wire.total, probe.allowance
+    )
 
 
 def _limited(config: FitConfig, limit: int) -> FitConfig:

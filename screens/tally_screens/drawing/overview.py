@@ -13,6 +13,7 @@ from tally_screens.drawing.pools import pool_table
 from tally_screens.drawing.segments import segment_table
 from tally_screens.drawing.status import alarms, proof_badges, remarks, title_line
 from tally_screens.model.snapshot import Snapshot
+from tally_screens.model.subjects import Audited, Packed, Streamed
 
 # In a log a long line is better than a missing column.
 _ANY_WIDTH = 1000
@@ -26,11 +27,41 @@ def overview(snapshot: Snapshot, palette: Palette, width: int) -> Iterator[Text]
         yield legend(listing, palette)
         yield joined([summary(listing, palette), settings(listing, palette)])
     yield from map(plain, snapshot.facts)
-    yield proof_badges(snapshot, palette)
+    yield from map(plain, snapshot.assumptions)
+    if listing:
+        yield proof_badges(snapshot, palette)
     yield from alarms(snapshot, palette)
     yield from remarks(snapshot, palette)
+    yield from _subject(snapshot, palette)
     yield from table_lines(segment_table(snapshot, palette, previews=snapshot.plan is None), palette)
     yield from table_lines(pool_table(listing, palette), palette)
+
+
+def _subject(snapshot: Snapshot, palette: Palette) -> Iterator[Text]:
+    subject, config = snapshot.subject, snapshot.config
+    if snapshot.talk and snapshot.talk.sizes:
+        from tally_screens.drawing import records
+
+        yield plain(records.records_title(snapshot))
+        yield from table_lines(records.record_table(records.by_size(snapshot), snapshot, palette), palette)
+    elif isinstance(subject, Packed) and config:
+        from tally_screens.drawing import evidence
+
+        yield plain(evidence.evidence_title(subject, config))
+        yield from table_lines(evidence.strategy_table(subject, palette), palette)
+        yield from table_lines(evidence.row_table(subject, palette), palette)
+    elif isinstance(subject, Audited):
+        from tally_screens.drawing import frames
+
+        yield from frames.audit_lines(subject, palette)
+        yield from table_lines(frames.frame_table(subject, palette), palette)
+    elif isinstance(subject, Streamed) and config:
+        from tally_screens.drawing import stream
+
+        steps = len(subject.steps)
+        for output in subject.outputs.values():
+            yield from stream.reserve_lines(output, steps, config.reserve, None, palette)
+        yield from table_lines(stream.call_table(subject.calls(steps), palette), palette)
 
 
 def differences(changes: ReportDiff, palette: Palette) -> list[Text]:

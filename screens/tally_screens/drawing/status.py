@@ -10,6 +10,7 @@ from tally_screens.drawing.columns import joined, plain, spread
 from tally_screens.drawing.palette import Palette
 from tally_screens.model.listing import Comparison, Listing
 from tally_screens.model.snapshot import Snapshot
+from tally_screens.model.subjects import Packed
 
 _MOST_CHANGES_NAMED = 6
 
@@ -62,6 +63,8 @@ def alarms(snapshot: Snapshot, palette: Palette) -> Iterator[Text]:
         yield banner("STALE", palette.alarm, f"{snapshot.stale}.{last}")
     if snapshot.listing and snapshot.listing.report.overflow:
         yield banner("OVERFLOW", palette.alarm, _overflow(snapshot.listing))
+    if isinstance(snapshot.subject, Packed) and snapshot.subject.refusal:
+        yield banner("NO ROOM", palette.alarm, f"{snapshot.subject.refusal}.")
     if snapshot.what_if and snapshot.base:
         changes = list(snapshot.what_if.described(snapshot.base))
         more = len(changes) - _MOST_CHANGES_NAMED

@@ -1,54 +1,19 @@
 """The rows of the segment table. Reading one row costs the same whatever their number."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, count
 from operator import is_not
+from typing import TYPE_CHECKING
 
+import tally_engine as tally
 from tally_engine import Action, Plan, Priority, Report, ReportRow, Segment
-from tally_engine.advice.wording import score_text
+from tally_screens.model.roster import Roster
 
-
-@dataclass(frozen=True, eq=False)
-class Roster:
-    """Every input segment, those left out of the fit included. It outlives changes of budget.
-
-    A segment's position is its place here. Its index is its place in the plan.
-    """
-
-    segments: Sequence[Segment]
-    left_out: frozenset[int] = frozenset()
-
-    @cached_property
-    def positions(self) -> Sequence[int]:
-        """The position of each index."""
-        everyone = range(len(self.segments))
-        return [position for position in everyone if position not in self.left_out] if self.left_out else everyone
-
-    @property
-    def present(self) -> list[Segment]:
-        return [self.segments[position] for position in self.positions]
-
-    @cached_property
-    def indexes(self) -> Sequence[int | None]:
-        """The index of each position."""
-        numbers = count()
-        return [None if position in self.left_out else next(numbers) for position in range(len(self.segments))]
-
-    @cached_property
-    def position_of(self) -> dict[str | None, int]:
-        return {segment.id: position for position, segment in enumerate(self.segments)}
-
-    @cached_property
-    def score_width(self) -> int:
-        """The length of the longest score, or 0 if none is set."""
-        scores = {segment.score for segment in self.segments} - {0}
-        return max(map(len, map(score_text, scores)), default=0)
-
-    @cached_property
-    def group_width(self) -> int:
-        return max((len(segment.group) for segment in self.segments if segment.group), default=0)
+if TYPE_CHECKING:
+    from tally_engine.chat import Conversation
+    from tally_engine.wire import WireFit
 
 
 @dataclass(frozen=True)
@@ -70,6 +35,52 @@ class Listing:
     report: Report
     plan: Plan | None = None
     roster: Roster | None = None
+    conversation: "Conversation | None" = None
+    wire: "WireFit | None" = None
+    #: The number of the plan's rows that are inputs. One more is what the wire adds to them.
+    own_rows: int | None = None
+
+    @staticmethod
+    def fitted(
+        config: tally.FitConfig,
+        roster: Roster,
+        segments: tally.Prepared,
+        conversation: "Conversation | None",
+        separator: bytes | None,
+    ) -> "Listing":
+        """Where a chat template or a separator makes a wire of the segments, it is the wire that fits."""
+        wire = _fit_wire(config, segments, conversation, separator)
+        plan = wire.plan if wire else tally.fit_with(config, segments)
+        if len(plan.segments) > len(segments):
+            roster = Roster([*roster.segments, plan.segments[-1]], roster.left_out)
+        return Listing(plan.report, plan, roster, conversation, wire, len(segments))
+
+    def request(self, plan: Plan) -> object:
+        """The conversation less what `plan` evicted. It is a `ConfigError` if a provider would refuse that."""
+        from tally_engine.chat.local import write_unchecked
+
+        assert self.conversation is not None
+        return write_unchecked(self.conversation, plan) if self.wire else self.conversation.write(plan)
+
+    def fixes(self, index: int) -> Iterator[tally.Fix]:
+        """The engine's fixes, less any that would make a request invalid."""
+        assert self.plan is not None
+        for fix in tally.find_fixes(self.plan, index):
+            try:
+                if self.conversation and fix.plan.segments is not self.plan.segments:
+                    self.request(fix.plan)
+            except tally.ConfigError:
+                continue
+            yield fix
+
+    def json_cut(self, index: int) -> str | None:
+        """Where the cut fell, if it broke a JSON text. It parses the whole segment."""
+        if self.plan is None or (cut := self.plan.rows[index].cut) is None:
+            return None
+        from tally_engine.stream import describe_cut
+
+        place = describe_cut(self.plan.segments[index].data, cut.start, cut.stop)
+        return place and f"It was JSON, and the cut fell {place}. What remains no longer parses."
 
     @property
     def size(self) -> int:
@@ -155,3 +166,15 @@ class Comparison:
             positions = (before.position_of(str(entry_id)) for entry_id in ids)
             actions = [None if position is None else actions[position] for position in positions]
         return frozenset(compress(count(), map(is_not, actions, after.actions)))
+
+
+def _fit_wire(
+    config: tally.FitConfig, segments: tally.Prepared, conversation: "Conversation | None", separator: bytes | None
+) -> "WireFit | None":
+    if conversation is None and separator is None:
+        return None
+    from tally_engine import chat, wire
+
+    if conversation is None:
+        return wire.fit_wire(config, segments, lambda plan: (separator or b"").join(plan.packed()))
+    return chat.fit_template(conversation, config, segments) if isinstance(config.counter, wire.HfCounter) else None

@@ -4,7 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tally_engine import FitConfig, Plan, ReportDiff, Verification
-from tally_screens.model.listing import Comparison, Listing, Roster
+from tally_screens.model.listing import Comparison, Listing
+from tally_screens.model.roster import Roster
+from tally_screens.model.subjects import Audited, Packed, Streamed
+from tally_screens.model.talk import Talk
 from tally_screens.model.view import View
 from tally_screens.model.whatif import Edit, WhatIf
 
@@ -45,6 +48,10 @@ class Snapshot:
     proof: Proof = field(default_factory=Proof)
     #: Against the older of two reports.
     diff: ReportDiff | None = None
+    talk: Talk | None = None
+    #: The window is the user's, and not a default or a model's.
+    budget_is_given: bool = False
+    subject: Packed | Audited | Streamed | None = None
     #: Warnings, figures that belong beside the budget, and what was assumed on the way to them.
     notes: tuple[str, ...] = ()
     facts: tuple[str, ...] = ()
@@ -54,6 +61,11 @@ class Snapshot:
     not_live: str | None = None
     #: Why the inputs cannot be read now. The listing is then the last good one.
     stale: str | None = None
+
+    @property
+    def config(self) -> FitConfig | None:
+        """The settings with the what-ifs, but with the counter of the files."""
+        return self.what_if.config(self.base, check=False) if self.base else None
 
     @property
     def plan(self) -> Plan | None:

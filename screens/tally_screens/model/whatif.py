@@ -18,11 +18,6 @@ class Edit(TypedDict, total=False):
     left_out: bool
 
 
-def edited(segment: Segment, edit: Edit) -> Segment:
-    changes: dict[str, Any] = {name: value for name, value in edit.items() if name != "left_out"}
-    return replace(segment, **changes) if changes else segment
-
-
 @dataclass(frozen=True)
 class WhatIf:
     """None, or absence from a map, means "as the files have it". Segments go by id, not by row."""
@@ -32,7 +27,8 @@ class WhatIf:
     truncate: Strategy | None = None
     #: A name that `--counter` takes.
     counter: str | None = None
-    compat: str | None = None
+    #: A step of 1 is as good as none.
+    step: int | None = None
     #: A quota of None removes the pool, and its segments then have none.
     quotas: Mapping[str, int | None] = field(default_factory=dict)
     pool_order: tuple[str, ...] = ()
@@ -53,7 +49,7 @@ class WhatIf:
             window=window if check else max(window, reserve + 1),
             reserve=reserve,
             truncate=self.truncate or base.truncate,
-            compat=self.compat or base.compat,
+            step=self.step or base.step,
             pools={pool: quota for pool in order if (quota := quotas.get(pool)) is not None},
         )
 
@@ -93,7 +89,7 @@ class WhatIf:
             reserve=None if self.reserve == base.reserve else self.reserve,
             truncate=None if self.truncate is base.truncate else self.truncate,
             counter=None if self.counter == counter else self.counter,
-            compat=None if self.compat == base.compat else self.compat,
+            step=None if self.step == (base.step or 1) else self.step,
             quotas={pool: quota for pool, quota in self.quotas.items() if quota != base.pools.get(pool)},
             pool_order=() if in_file_order else self.pool_order,
             edits=edits,
@@ -108,8 +104,8 @@ class WhatIf:
             yield f"strategy {base.truncate} → {self.truncate}"
         if self.counter:
             yield f"counter {base.counter.name} → {self.counter}"
-        if self.compat:
-            yield f"{self.compat} rules"
+        if self.step:
+            yield f"step {self.step:,}"
         for pool, quota in self.quotas.items():
             was = f"{base.pools[pool]:,} →" if pool in base.pools else "added with"
             yield f"pool {pool} removed" if quota is None else f"pool {pool} {was} {quota:,}"

@@ -1,5 +1,6 @@
 """A table with a cursor that draws only the rows in view."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from rich.style import Style
@@ -62,6 +63,13 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
             self.post_message(self.Moved(self))
             self.refresh()
         self._reveal_cursor()
+
+    def move_to_next(self, rows: Sequence[int], direction: int) -> bool:
+        """Go to the next of the ascending `rows`, round the end if need be. False if there are none."""
+        ahead = (row for row in rows[::direction] if (row - self.cursor) * direction > 0)
+        if rows:
+            self.move_to(next(ahead, rows[::direction][0]))
+        return bool(rows)
 
     def action_move(self, rows: int) -> None:
         self.move_to(self.cursor + rows)

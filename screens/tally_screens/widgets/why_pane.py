@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from rich.text import Text
 
-from tally_engine import Explanation, Fix, Plan, explain, find_fixes
+from tally_engine import Explanation, Fix, Plan, explain
 from tally_screens.background import Background
 from tally_screens.drawing.why import Advice, recorded_paragraphs, why_paragraphs
-from tally_screens.model.listing import Entry
+from tally_screens.model.listing import Entry, Listing
 from tally_screens.theming import palette_of
 from tally_screens.widgets.prose import Prose
 
@@ -29,7 +29,8 @@ class WhyPane(Prose):
     def fixes(self) -> tuple[Fix, ...]:
         return self._advice.fixes
 
-    def explain(self, plan: Plan | None, entry: Entry | None) -> None:
+    def explain(self, listing: Listing | None, entry: Entry | None) -> None:
+        plan = listing.plan if listing else None
         entry_id = entry.id if entry else None
         if entry_id != self._entry_id:
             self.scroll_to(y=0, animate=False, immediate=True)
@@ -42,12 +43,12 @@ class WhyPane(Prose):
             self.show([])
         elif entry.row is None:
             self.show([Text("Left out, so it took no part in the fit. Press x to put it back.")])
-        elif plan is None:
+        elif listing is None or plan is None:
             self.show(recorded_paragraphs(entry.row, palette_of(self.app)))
         else:
             explanation = self._explanation = explain(plan, entry.row.index)
             self._advise(Advice())
-            self.background.start(lambda: _advice(plan, explanation), self._advise, _PAUSE_SECONDS)
+            self.background.start(lambda: _advice(listing, explanation), self._advise, _PAUSE_SECONDS)
 
     def _advise(self, advice: Advice) -> None:
         assert self._explanation is not None
@@ -55,9 +56,12 @@ class WhyPane(Prose):
         self.show(why_paragraphs(self._explanation, advice, palette_of(self.app)))
 
 
-def _advice(plan: Plan, explanation: Explanation) -> Iterator[Advice]:
+def _advice(listing: Listing, explanation: Explanation) -> Iterator[Advice]:
     advice = Advice(outlook=explanation.outlook)
-    for fix in find_fixes(plan, explanation.index):
+    for fix in listing.fixes(explanation.index):
         advice = replace(advice, fixes=(*advice.fixes, fix))
         yield advice
-    yield replace(advice, complete=True)
+    advice = replace(advice, complete=True)
+    yield advice
+    if json_cut := listing.json_cut(explanation.index):
+        yield replace(advice, json_cut=json_cut)

@@ -1,0 +1,53 @@
+"""The screen that packs evidence rows."""
+
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding
+
+from tally_screens.budget_keys import BudgetScreen
+from tally_screens.dialogs import label
+from tally_screens.drawing.evidence import evidence_title, row_paragraphs, row_table, strategy_table
+from tally_screens.model.snapshot import Snapshot
+from tally_screens.model.subjects import Packed
+from tally_screens.widgets.prose import Prose
+from tally_screens.widgets.rows import Rows
+from tally_screens.wire import WireScreen
+
+
+class EvidenceScreen(BudgetScreen):
+    ABOUT = (
+        "A row is admitted only if the whole wire, counted with it, still fits. Sequential stops at the first row that "
+        "does not. Ranked goes by falling score. Density takes the most score for each token added.\n"
+        "✓ +40: chosen, adding 40 tokens. ✗ 90 > 12: it would add 90, with 12 free."
+    )
+    SHOWS_BUDGET = False
+    AUTO_FOCUS = "#rows"
+    BINDINGS = [Binding("W", "wire", "Wire", tooltip="Read the selected strategy's wire as it is sent.")]
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot)
+        self._strategies, self._rows = Rows(classes="pane minor"), Rows(id="rows", classes="pane")
+        self._why = Prose(classes="pane minor")
+
+    def panes(self) -> ComposeResult:
+        yield from (self._strategies, self._rows, self._why)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action != "strategy" and super().check_action(action, parameters)
+
+    def draw(self) -> None:
+        if isinstance(packed := self.snapshot.subject, Packed) and (config := self.snapshot.config):
+            self._strategies.show(strategy_table(packed, self.palette))
+            self._strategies.border_title = label(evidence_title(packed, config))
+            self._rows.show(row_table(packed, self.palette))
+            self._rows.border_title = f"Rows {len(packed.rows):,}"
+            self._draw_row()
+
+    def action_wire(self) -> None:
+        self.app.push_screen(WireScreen(self.snapshot, self._strategies.cursor))
+
+    @on(Rows.Moved, "#rows")
+    def _draw_row(self) -> None:
+        if isinstance(packed := self.snapshot.subject, Packed) and packed.rows:
+            self._why.border_title = f"Why row {self._rows.cursor:,}"
+            self._why.show(row_paragraphs(packed, self._rows.cursor, self.palette))

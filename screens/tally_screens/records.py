@@ -1,0 +1,41 @@
+"""The screen that lists the conversations of a file."""
+
+from textual import on
+from textual.app import ComposeResult
+from textual.binding import Binding
+
+from tally_screens.budget_keys import BudgetScreen
+from tally_screens.drawing.records import by_size, record_table, records_title
+from tally_screens.intents import Choose
+from tally_screens.model.snapshot import Snapshot
+from tally_screens.model.talk import Record
+from tally_screens.widgets.rows import Rows
+
+
+class RecordsScreen(BudgetScreen):
+    ABOUT = "Each conversation in the file, the largest first. Press w to hold them all to one window."
+    SHOWS_BUDGET = False
+    BINDINGS = [Binding("enter", "choose", "Open", tooltip="Open this conversation. Escape comes back here.")]
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot)
+        self._rows = Rows(classes="pane")
+        self._records: list[Record] = []
+
+    def panes(self) -> ComposeResult:
+        yield self._rows
+
+    def draw(self) -> None:
+        if self.snapshot.talk and self.snapshot.talk.sizes:
+            self._records = by_size(self.snapshot)
+            self._rows.show(record_table(self._records, self.snapshot, self.palette))
+            self._rows.border_title = records_title(self.snapshot)
+
+    @on(Rows.Chosen)
+    def action_choose(self) -> None:
+        if self._records:
+            size = self._records[self._rows.cursor].size
+            if size.error:
+                self.say(size.error)
+            else:
+                self.post_message(Choose(record=size.number))

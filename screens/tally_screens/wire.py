@@ -1,0 +1,32 @@
+"""The screen that shows a wire as it is sent."""
+
+from textual.app import ComposeResult
+
+from tally_screens.budget_keys import BudgetScreen
+from tally_screens.model.passages import Passage, Tone
+from tally_screens.model.snapshot import Snapshot
+from tally_screens.model.subjects import Packed
+from tally_screens.widgets.text_pane import TextPane
+
+
+class WireScreen(BudgetScreen):
+    ABOUT = "The whole input, rendered. Its count decides what fits, since the counts of its parts do not add up to it."
+
+    def __init__(self, snapshot: Snapshot, strategy: int = 0) -> None:
+        super().__init__(snapshot)
+        self._strategy = strategy
+        self._text = TextPane().add_class("pane")
+
+    def panes(self) -> ComposeResult:
+        yield self._text
+
+    def draw(self) -> None:
+        subject, listing = self.snapshot.subject, self.snapshot.listing
+        data, title = b"", "There is no wire"
+        if listing and listing.wire:
+            data, title = listing.wire.rendered, f"Wire · {listing.wire.tokens:,} tokens"
+        elif isinstance(subject, Packed) and subject.packings:
+            packing = subject.packings[self._strategy]
+            data, title = packing.rendered.encode(), f"Wire of {packing.select} · {packing.tokens:,} tokens"
+        self._text.border_title = title
+        self._text.show("wire", [Passage(Tone.ENTERED, data)] if data else [])

@@ -1,0 +1,108 @@
+"""Sorting the paths of a command line by their kind."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tally_tui.inputs.disk import STDIN, Disk, InputError, located, shown
+from tally_tui.inputs.folders import EVERYTHING, is_glob, split_glob
+from tally_tui.inputs.invocation import Invocation, Source, SourceKind
+from tally_tui.inputs.json_values import Documents
+from tally_tui.inputs.kinds import CONFIG_NAME, FORMATS, HEAD_BYTES, Kind, detect
+
+if TYPE_CHECKING:
+    from tally_tui.inputs.config_file import ConfigFile
+
+_SOURCE_KINDS: dict[Kind, SourceKind] = {
+    Kind.TEXT: "file",
+    Kind.OTHER_JSON: "file",
+    Kind.SEGMENTS: "segments",
+    Kind.REQUEST: "request",
+    Kind.LOG: "request",
+    Kind.FRAMES: "frames",
+    Kind.EVIDENCE: "evidence",
+    Kind.STREAM: "stream",
+}
+
+
+@dataclass
+class Named:
+    config: "ConfigFile | None" = None
+    sources: list[Source] = field(default_factory=list)
+    proof: dict[str, Path] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+class Namer:
+    def __init__(self, disk: Disk, documents: Documents) -> None:
+        self._disk = disk
+        self._documents = documents
+        # A file caught empty in mid-save must fail as what it was, not pass as plain text.
+        self._kinds: dict[Path, Kind] = {}
+
+    def name(self, invocation: Invocation) -> Named:
+        named = Named()
+        for text in invocation.paths:
+            path = Path(text)
+            if not text:
+                raise InputError("an empty argument is no path")
+            if path != STDIN and os.path.isdir(path):
+                named.sources.append(Source("glob", path, EVERYTHING))
+            elif is_glob(text) and path not in self._kinds and not os.path.lexists(path):
+                named.sources.append(Source("glob", *split_glob(text)))
+            else:
+                self._name_file(path, invocation.format, named)
+        root = _root(named.sources)
+        named.sources = [replace(source, root=root) for source in named.sources]
+        return named
+
+    def default_config(self) -> "ConfigFile":
+        path = Path(CONFIG_NAME)
+        if path not in self._kinds and not os.path.lexists(path):
+            raise InputError(f"nothing to fit: name a file or folder, use --text or --segment, or add a {CONFIG_NAME}")
+        self._kinds[path] = Kind.CONFIG
+        return self._read_config(path)
+
+    def _name_file(self, path: Path, format: str | None, named: Named) -> None:
+        kind = self._kind(path, format)
+        if kind is Kind.OTHER_JSON:
+            named.notes.append(f"{shown(path)}: JSON of no known shape, read as plain text as with `--format text`")
+        if kind in _SOURCE_KINDS:
+            named.sources.append(
+                Source(_SOURCE_KINDS[kind], path, format=format or ("log" if kind is Kind.LOG else None))
+            )
+        elif kind is Kind.CONFIG:
+            if named.config:
+                raise InputError(f"{shown(path)}: a second {CONFIG_NAME}, after {shown(named.config.path)}")
+            named.config = self._read_config(path)
+        elif kind in named.proof:
+            hint = "; `tally diff` compares two" if kind is Kind.REPORT else ""
+            raise InputError(f"{shown(path)}: a second {kind}, after {shown(named.proof[kind])}{hint}")
+        else:
+            named.proof[kind] = path
+
+    def _kind(self, path: Path, format: str | None) -> Kind:
+        head = self._disk.read_from(path, 0, HEAD_BYTES)
+        if format and not head.startswith(b"tally-"):
+            return FORMATS[format]
+        with located(shown(path)):
+            kind = detect(path, head, lambda: self._documents.parse(path))
+        if format and (FORMATS[format] is Kind.TEXT or kind not in (Kind.REPORT, Kind.DIGEST, Kind.SEAL)):
+            return FORMATS[format]
+        kind = self._kinds[path] = self._kinds.get(path, kind) if kind is Kind.TEXT else kind
+        return kind
+
+    def _read_config(self, path: Path) -> "ConfigFile":
+        from tally_tui.inputs.config_file import read_config
+
+        return read_config(path, self._disk.read(path))
+
+
+def _root(sources: Sequence[Source]) -> Path:
+    """Roles are paths from the working directory or, for files elsewhere, from the folder they share."""
+    named = [source for source in sources if source.kind in ("file", "glob") and source.path != STDIN]
+    folders = [os.path.abspath(source.path if source.pattern else source.path.parent) for source in named]
+    shared = Path(os.path.commonpath(folders)) if folders else Path.cwd()
+    return Path() if shared.is_relative_to(Path.cwd()) else shared
