@@ -32,7 +32,7 @@ def totals(listing: Listing) -> dict[str, object]:
 
 def facts(listing: Listing, talk: Talk | None) -> Iterator[str]:
     if talk and talk.conversation:
-        yield " · ".join(_subject(listing, talk))
+        yield from _subject(listing, talk)
         if reported := provider_count(talk):
             yield reported
     if wire := listing.wire:
@@ -52,6 +52,8 @@ def provider_count(talk: Talk) -> str | None:
 def assumptions(talk: Talk | None) -> Iterator[str]:
     if talk and talk.conversation:
         yield from talk.conversation.reasons
+        if talk.conversation.cost(1):
+            yield "The cost is that of what fits, as uncached input at the list price."
     if talk and talk.log and talk.log.sides:
         yield f"{plural(len(talk.log.sides), 'side conversation')} in the log are kept apart, and not counted here."
 
@@ -68,4 +70,4 @@ def _subject(listing: Listing, talk: Talk) -> Iterator[str]:
         turns = len(talk.timeline().turns)
         yield f"turn {talk.turn or turns:,} of {turns:,}" + ", following" * (talk.turn is None)
     if listing.wire is None and (cost := conversation.cost(listing.report.used)):
-        yield f"about ${cost:.4f} at list price"
+        yield f"≈ ${cost:.4f}"

@@ -48,6 +48,6 @@ def run(folder, capfdbinary, monkeypatch):
         with pytest.raises(SystemExit) as exit_info:
             main(list(map(str, arguments)))
         out, err = capfdbinary.readouterr()
-        return Outcome(exit_info.value.code, out, err.decode())
+        return Outcome(exit_info.value.code, out.decode(errors="surrogateescape"), err.decode())
 
     return run

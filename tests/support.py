@@ -1,9 +1,9 @@
 """What several test modules share."""
 
 import json
-from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
+from typing import NamedTuple
 
 from hypothesis import strategies as st
 
@@ -16,18 +16,21 @@ SAMPLES = ROOT / "samples"
 BYTES = tally.Counter("cl100k_base", True, len)
 
 
-@dataclass
-class Outcome:
+class Outcome(NamedTuple):
     """What a command did."""
 
     status: int
-    data: bytes
+    printed: str
     err: str
+
+    @property
+    def data(self):
+        return self.printed.encode(errors="surrogateescape")
 
     @property
     def out(self):
         assert self.status == 0, self.err
-        return self.data.decode()
+        return self.printed
 
     @property
     def json(self):
@@ -103,3 +106,15 @@ def problems(draw, extras=True):
         step=draw(st.sampled_from([None, None, 16, 100])) if extras else None,
     )
     return config, segments
+
+
+def local_model(folder):
+    """Write a model of one token a character, with a chat template, and give its counter."""
+    from tally_engine import wire
+
+    model = {"type": "BPE", "unk_token": "?", "vocab": {"?": 0}, "merges": []}
+    template = "{% for m in messages %}<|start of {{ m.role }}|>{{ m.content }}{{ m.tool_calls }}<|end|>{% endfor %}"
+    template += "{{ tools }}"
+    files = {"tokenizer.json": json.dumps({"version": "1.0", "model": model}), "chat_template.jinja": template}
+    write({f"{folder}/{name}": text for name, text in files.items()})
+    return wire.hf_counter({name: text.encode() for name, text in files.items()})

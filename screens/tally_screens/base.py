@@ -16,7 +16,7 @@ from tally_screens.drawing.status import remarks
 from tally_screens.model.snapshot import Snapshot
 from tally_screens.theming import palette_of
 from tally_screens.widgets.key_bar import KeyBar
-from tally_screens.widgets.masthead import Masthead
+from tally_screens.widgets.masthead import Budget, Masthead
 
 
 def screen_named(name: str) -> type["SnapshotScreen"]:
@@ -30,7 +30,7 @@ class SnapshotScreen(Screen[None]):
 
     #: What the screen shows, for its help page.
     ABOUT: ClassVar[str] = ""
-    SHOWS_BUDGET: ClassVar[bool] = True
+    BUDGET: ClassVar[Budget] = "brief"
     ALLOW_IN_MAXIMIZED_VIEW = "Masthead, KeyBar"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]
     VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]
@@ -47,7 +47,7 @@ class SnapshotScreen(Screen[None]):
         #: The id of the segment in focus when this screen opened, and how to hand another back.
         self.selected: str | None = None
         self.on_selected: Callable[[str], object] = lambda _: None
-        self._masthead = Masthead(budget=self.SHOWS_BUDGET)
+        self._masthead = Masthead(self.BUDGET)
 
     @property
     def palette(self) -> Palette:

@@ -100,7 +100,7 @@ class Menu(_Dialog):
     def on_mount(self) -> None:
         accent = f"bold {palette_of(self.app).accent}"
         lines = [
-            Text.assemble((f" {number if number < 10 else ' '}  ", accent), plain(words))
+            Text.assemble((f"{number if number < 10 else ' '}  ", accent), plain(words))
             for number, (words, _) in enumerate(self._choices, 1)
         ]
         self.query_one(Rows).show(Table.of_lines(lines))

@@ -20,7 +20,7 @@ class EvidenceScreen(BudgetScreen):
         "does not. Ranked goes by falling score. Density takes the most score for each token added.\n"
         "✓ +40: chosen, adding 40 tokens. ✗ 90 > 12: it would add 90, with 12 free."
     )
-    SHOWS_BUDGET = False
+    BUDGET = "none"
     AUTO_FOCUS = "#rows"
     BINDINGS = [Binding("W", "wire", "Wire", tooltip="Read the selected strategy's wire as it is sent.")]
 

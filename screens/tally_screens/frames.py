@@ -22,7 +22,7 @@ class FramesScreen(BudgetScreen):
         "budget token, and no model's count. Real is a tokenizer's count; c chooses another.\n"
         "A result that declares more than its query allows is rejected whole, and none of its frames is fitted."
     )
-    SHOWS_BUDGET = False
+    BUDGET = "none"
     BINDINGS = [Binding("enter", "choose", "Fit", tooltip="Fit this result's frames as scored segments.")]
 
     def __init__(self, snapshot: Snapshot) -> None:

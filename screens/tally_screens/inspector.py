@@ -41,6 +41,7 @@ class InspectorScreen(BudgetScreen):
         "Changes lie over the files until you save them.\n"
         "• marks a row whose fate just changed. In a pool's bar, ▒ is borrowed and ░ is lent."
     )
+    BUDGET = "full"
     CSS_PATH = "inspector.tcss"
     AUTO_FOCUS = "#segments"
     BINDINGS = [

@@ -14,7 +14,7 @@ from tally_screens.widgets.rows import Rows
 
 class RecordsScreen(BudgetScreen):
     ABOUT = "Each conversation in the file, the largest first. Press w to hold them all to one window."
-    SHOWS_BUDGET = False
+    BUDGET = "none"
     BINDINGS = [Binding("enter", "choose", "Open", tooltip="Open this conversation. Escape comes back here.")]
 
     def __init__(self, snapshot: Snapshot) -> None:

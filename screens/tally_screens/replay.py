@@ -16,7 +16,7 @@ from tally_screens.widgets.rows import Rows
 
 class ReplayScreen(BudgetScreen):
     ABOUT = "The fit's own trace: each victim in turn, and each loan. The bar is the window after the selected step."
-    SHOWS_BUDGET = False
+    BUDGET = "none"
     BINDINGS = [PLAY, Binding("enter", "choose", "Select", tooltip="Go to this segment in the main screen.")]
 
     def __init__(self, snapshot: Snapshot) -> None:

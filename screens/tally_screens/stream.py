@@ -39,19 +39,17 @@ class StreamScreen(BudgetScreen):
     ABOUT = (
         "Each tool call in the stream, as it stood after the selected step. Until the provider's stop reason completes "
         "a call, its tree is only a preview. On the last step, the view follows a file that is still being written.\n"
-        "Set a reserve to see at which path the selected call would have been cut off."
+        "◌ is pending and ◐ still growing. Set a reserve to see where the selected call would have been cut off."
     )
-    SHOWS_BUDGET = False
+    BUDGET = "none"
     CSS_PATH = "stream.tcss"
     AUTO_FOCUS = "#calls"
     BINDINGS = [
         Binding("left", "move(-1)", "Step", key_display="← →", tooltip="Go one step back or on."),
         Binding("right", "move(1)", "Step"),
         PLAY,
-        Binding(
-            "left_square_bracket", "reserve(-1)", "Reserve", key_display="[ ]", tooltip="Lower or raise the reserve."
-        ),
-        Binding("right_square_bracket", "reserve(1)", "Reserve"),
+        Binding("right_square_bracket", "reserve(1)", "Reserve", key_display="[ ]", tooltip="Change the reserve."),
+        Binding("left_square_bracket", "reserve(-1)", "Reserve"),
     ]
 
     def __init__(self, snapshot: Snapshot) -> None:

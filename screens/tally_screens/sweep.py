@@ -16,7 +16,7 @@ from tally_screens.model.whatif import WhatIf
 from tally_screens.widgets.drawn import Drawn
 from tally_screens.widgets.rows import Rows
 
-_FRAME = 5
+_FRAME = 6
 
 
 class SweepScreen(BudgetScreen):

@@ -5,16 +5,17 @@ from textual import events, on
 from textual.app import ComposeResult
 from textual.binding import Binding
 
+from tally_engine.advice.wording import plural
 from tally_engine.chat import Timeline
 from tally_screens.background import Background
 from tally_screens.budget_keys import BudgetScreen
 from tally_screens.cache import CacheScreen
+from tally_screens.drawing.columns import flowed
 from tally_screens.drawing.timeline import Chart, turn_events, turn_table
 from tally_screens.intents import Choose
 from tally_screens.model.snapshot import Snapshot
 from tally_screens.widgets.drawn import Drawn
 from tally_screens.widgets.rows import Rows
-from tally_screens.widgets.strips import wrapped
 
 _LOWEST_CHART = 3
 
@@ -84,8 +85,8 @@ class TimelineScreen(BudgetScreen):
     def _draw_timeline(self, timeline: Timeline) -> None:
         self._timeline, unsent = timeline, timeline.unsent_results
         self._rows.show(turn_table(timeline, self.palette), (self._turn or len(timeline.turns)) - 1)
-        title = f"Turns {len(timeline.turns):,} · {len(timeline.jumps):,} jumps · {len(timeline.repeats):,} read twice"
-        self._rows.border_title = title + f" · {unsent:,} results not sent in any turn" * bool(unsent)
+        title = f"Turns · {plural(len(timeline.jumps), 'jump')} · {len(timeline.repeats):,} read twice"
+        self._rows.border_title = title + f" · {plural(unsent, 'result')} in no turn yet" * bool(unsent)
         self._picture.show(self._chart_lines)
 
     def _chart_lines(self, width: int) -> list[Text]:
@@ -95,5 +96,5 @@ class TimelineScreen(BudgetScreen):
         key = timeline, config.window, self.palette, width
         if self._chart is None or self._chart[0] != key:
             self._chart = key, Chart(*key)
-        chart, height = self._chart[1], max(_LOWEST_CHART, (self.size.height - 12) // 2)
-        return [*chart.lines(height, self._rows.cursor + 1), *wrapped(self, chart.legend(), width)]
+        chart, height = self._chart[1], max(_LOWEST_CHART, (self.size.height - 10) // 2)
+        return [*chart.lines(height, self._rows.cursor + 1), *flowed(chart.legend(), width)]

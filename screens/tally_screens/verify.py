@@ -43,7 +43,7 @@ class VerifyScreen(BudgetScreen):
         "anyone can write two files that agree. Sealed needs the seal and its key. Recomputed needs the inputs.\n"
         "Every check is listed with both values, failures first. Below, ✗ marks the rows where they fail."
     )
-    SHOWS_BUDGET = False
+    BUDGET = "none"
     AUTO_FOCUS = "#pair"
     BINDINGS = [
         Binding("n", "mismatch(1)", "Next ✗", tooltip="Go to the next mismatch."),

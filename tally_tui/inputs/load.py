@@ -63,9 +63,12 @@ class Inputs:
 
     def fit_config(self, disk: Disk) -> FitConfig:
         settings = self.settings
+        by_model = settings.window is None and settings.limit is None
         if self.talk is None or (conversation := self.talk.conversation) is None:
+            if self.talk and by_model:
+                settings = replace(settings, window=max(record.window for record in self.talk.sizes) or None)
             return settings.config(load_counter(settings.counter, disk))
-        if settings.window is None and settings.limit is None:
+        if by_model:
             own = conversation.config(reserve=settings.reserve)
             settings = Settings(window=own.window, reserve=own.reserve).over(settings)
         return settings.config(conversation.counter)

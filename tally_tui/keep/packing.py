@@ -17,7 +17,9 @@ def pack(listing: Listing, separator: bytes | None, *, as_list: bool = False) ->
         if plan.overflow:
             limit = f"{plan.excess:,} over the input limit of {plan.config.input_limit:,}"
             raise ConfigError(f"the request cannot fit: what is pinned takes {plan.used:,} tokens, {limit}")
-        return _json_bytes(listing.request(plan)), []
+        request = listing.request(plan)
+        added = listing.conversation.output_limit is None and isinstance(request, dict) and request.get("max_tokens")
+        return _json_bytes(request), [f"the log has no max_tokens, so the request asks for {added:,}"] if added else []
     texts = [row.data for row in plan.rows[: listing.own_rows] if row.action != "dropped"]
     if not as_list:
         packed = (NEWLINE if separator is None else separator).join(texts)

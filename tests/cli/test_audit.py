@@ -3,23 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from tally_tui.cli import main
 from tests.support import SAMPLES
 
 LYING = SAMPLES / "lying-provider/session.jsonl"
 QUERY = {"type": "query", "query": {"goal": "g", "max_frames": 2, "max_tokens": 10}}
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as exit:
-            main([str(argument) for argument in arguments])
-        return exit.value.code, *capsys.readouterr()
-
-    return run
 
 
 def result(cost, id="a"):

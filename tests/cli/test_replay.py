@@ -4,24 +4,11 @@ from pathlib import Path
 import pytest
 
 from tally_engine import stream
-from tally_tui.cli import main
 from tally_tui.inputs.disk import Disk
 from tally_tui.inputs.recordings import Recording, looks_like_recording
 from tests.support import SAMPLES
 
 CAPTURE, CUT_OFF = SAMPLES / "tool-stream/capture.sse", SAMPLES / "tool-stream/cut-off.sse"
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as exit:
-            main([str(argument) for argument in arguments])
-        return exit.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_raw_json_prints_each_chunks_events_and_the_verdict(run):

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from tally_engine import wire
-from tally_tui.cli import main
 from tally_tui.inputs import counters
 from tally_tui.inputs.disk import Disk
 from tests.support import SAMPLES
@@ -13,18 +12,6 @@ from tests.support import SAMPLES
 ROWS, CLAIMS = SAMPLES / "evidence/rows.jsonl", SAMPLES / "evidence/claims.jsonl"
 PACK = ["--query", "How long is a restore?", "--window", "0.6k", "--reserve", 90, "--select", "ranked"]
 TOKENIZER = {"version": "1.0", "model": {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": [["a", "b"]]}}
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as exit:
-            main([str(argument) for argument in arguments])
-        return exit.value.code, *capsys.readouterr()
-
-    return run
 
 
 @pytest.fixture

@@ -71,6 +71,17 @@ def joined(parts: Iterable[Cell], separator: str = " · ") -> Text:
     return Text(separator).join(plain(part) if isinstance(part, str) else part for part in parts if part)
 
 
+def flowed(parts: Iterable[Text], width: int, gap: str = "  ") -> list[Text]:
+    """`parts` on as few lines as hold them, none of them broken."""
+    lines: list[Text] = []
+    for part in parts:
+        if lines and lines[-1].cell_len + len(gap) + part.cell_len <= width:
+            lines[-1] = Text.assemble(lines[-1], gap, part)
+        else:
+            lines.append(part)
+    return lines
+
+
 def bar(parts: Sequence[tuple[int, str, str]], width: int, scale: int | None = None) -> Text:
     """Each (amount, glyph, style) in proportion. While there is room, no amount is too small to see."""
     parts = [part for part in parts if part[0] > 0]

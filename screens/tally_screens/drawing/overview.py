@@ -7,7 +7,7 @@ from rich.text import Text
 from tally_engine import ReportDiff
 from tally_screens.drawing import diff
 from tally_screens.drawing.budget import budget_bar, legend, settings, summary
-from tally_screens.drawing.columns import Table, joined, plain
+from tally_screens.drawing.columns import Table, flowed, joined, plain
 from tally_screens.drawing.palette import Palette
 from tally_screens.drawing.pools import pool_table
 from tally_screens.drawing.segments import segment_table
@@ -26,7 +26,7 @@ def overview(snapshot: Snapshot, palette: Palette, width: int) -> Iterator[Text]
         yield budget_bar(listing, palette, width)
         yield legend(listing, palette)
         yield joined([summary(listing, palette), settings(listing, palette)])
-    yield from map(plain, snapshot.facts)
+    yield from flowed(map(plain, snapshot.facts), width, " · ")
     yield from map(plain, snapshot.assumptions)
     if listing:
         yield proof_badges(snapshot, palette)

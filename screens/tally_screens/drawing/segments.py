@@ -7,6 +7,7 @@ from tally_engine.advice.wording import score_text
 from tally_screens.drawing.columns import Cell, Column, Table, digits, line, plain
 from tally_screens.drawing.palette import FATE_WIDTH, Palette
 from tally_screens.model.listing import Entry
+from tally_screens.model.roster import group_label
 from tally_screens.model.snapshot import Snapshot
 
 _WIDEST_NAME = 12
@@ -82,7 +83,7 @@ def _cells(entry: Entry, snapshot: Snapshot, palette: Palette, previews: bool) -
         editable("priority", entry.priority, palette.accent if entry.priority is Priority.PINNED else ""),
         editable("pool", (segment and segment.pool) or "-"),
         editable("score", score_text(segment.score) if segment and (segment.score or "score" in edit) else "-"),
-        plain((segment and segment.group) or "-", palette.muted),
+        plain(group_label(segment.group if segment else None), palette.muted),
         tokens_text(row) if row else "",
         _change(entry, snapshot, palette),
         role,

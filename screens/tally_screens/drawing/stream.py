@@ -68,14 +68,9 @@ def _value(state: object, palette: Palette) -> Text:
             )
         case stream.IncompleteString(text):
             shown = quoted(text)[:-1] if len(text) <= 40 else "…" + quoted(text[-40:])[1:-1]
-            return plain(f"{shown}▌ growing", f"italic {palette.warning}")
+            return plain(f"◐ {shown}▌", f"italic {palette.warning}")
         case stream.Container(kind, closed):
-            opening, closing = "{}" if kind == "object" else "[]"
-            return (
-                Text(opening + closing, palette.muted)
-                if closed
-                else Text(f"{opening}… open", f"italic {palette.warning}")
-            )
+            return Text(kind, palette.muted) if closed else Text(f"◐ open {kind}", f"italic {palette.warning}")
     return Text("◌ pending", f"italic {palette.muted}")
 
 
@@ -100,9 +95,12 @@ def reserve_lines(
     """A reserve of 0 is none at all."""
     so_far = output.tokens_after(steps)
     reported = "" if output.reported is None else f"{output.reported:,} provider-reported"
-    yield joined([f"output {so_far:,} of {output.tokens:,} tokens, estimated", reported])
+    unseen = f"its {more:,} more are charged first" if (more := (output.reported or 0) - output.tokens) > 0 else ""
+    yield joined([f"output {so_far:,} of {output.tokens:,} tokens, estimated", reported, unseen])
     smallest = output.smallest_reserve
-    needed = "it did not finish, so no reserve is known to do" if smallest is None else f"{smallest:,} lets it finish"
+    needed = (
+        "it has not finished, so what it needs is not known" if smallest is None else f"{smallest:,} lets it finish"
+    )
     if not reserve:
         yield plain(f"no reserve is set (r): {needed}", palette.muted)
     elif cut := output.cut_off(reserve, call.key if call else None):
@@ -114,7 +112,8 @@ def reserve_lines(
 
 
 def reserve_bar(output: stream.OutputEstimate, steps: int, reserve: int, palette: Palette, width: int) -> Text:
-    so_far, total = output.tokens_after(steps), max(output.tokens, output.reported or 0)
+    total = max(output.tokens, output.reported or 0)
+    so_far = output.tokens_after(steps) + total - output.tokens
     within = min(so_far, reserve or so_far)
     parts = [(within, "▓", palette.good), (so_far - within, "!", palette.alarm)]
     return bar([*parts, ((reserve or total) - so_far, "╱", palette.muted)], width, max(total, reserve))

@@ -9,11 +9,11 @@ from rich.text import Text
 
 from tally_engine.chat import Kind, Timeline, Turn
 from tally_engine.chat.turns.timeline import Arrival
-from tally_screens.drawing.columns import Cell, Column, Table, digits, joined, plain
+from tally_screens.drawing.columns import Cell, Column, Table, digits, plain
 from tally_screens.drawing.palette import Palette
 
 _TOOL_GLYPHS = "▚▞▙"
-_WIDEST_COLUMN = 6
+_WIDEST_COLUMN = 10
 _SETUP = (Kind.FRAMING, Kind.SYSTEM, Kind.TOOL_DEFINITION)
 # A window far above the context would flatten the chart, so it is then named and not drawn.
 _HIGHEST_WINDOW_DRAWN = 2
@@ -55,40 +55,36 @@ class Chart:
         stacks = [list(accumulate(layer.tokens(turn) for layer in self._layers)) for turn in self._shown]
         window_row = min(height - 1, int(self._window / level)) if self._window <= self._top else None
         compacted = ("▼" if any(turn.compacted for turn in bucket) else " " for bucket in self._buckets)
-        yield Text(" " * self.margin + "".join(mark.ljust(self._cells) for mark in compacted), palette.warning)
+        yield Text(" " * self.margin + "".join(mark.center(self._cells) for mark in compacted), palette.warning)
         for row in reversed(range(height)):
             figure = self._window if row == window_row else self._top if row == height - 1 else 0 if row == 0 else None
             text = Text().append(f"{'' if figure is None else f'{figure:,}'} ".rjust(self.margin), palette.muted)
             for turn, stack in zip(self._shown, stacks, strict=True):
-                self._draw_cell(text, turn, stack, row, level, on_window=row == window_row)
+                text.append_text(self._cell(turn, stack, row, level, on_window=row == window_row))
             yield text
-        yield Text(" " * (self.margin + (selected - 1) // self._stride * self._cells) + "▲", f"bold {palette.accent}")
+        column = (selected - 1) // self._stride * self._cells + (self._cells - 1) // 2
+        yield Text(" " * (self.margin + column) + "▲", f"bold {palette.accent}")
 
-    def legend(self) -> Text:
+    def legend(self) -> list[Text]:
         palette = self._palette
-        keys = [
-            Text.assemble((layer.glyph, layer.style), "\xa0", plain(layer.name.replace(" ", "\xa0")))
-            for layer in self._layers
-        ]
-        above = "\xa0(above the chart)".replace(" ", "\xa0") * (self._window > self._top)
-        keys.append(Text(f"─\xa0window\xa0{self._window:,}{above}", palette.bad))
-        keys += [Text("●\xa0provider-reported", "bold")] * any(turn.provider_tokens for turn in self._shown)
-        keys += [Text("▼\xa0compaction", palette.warning)] * any(t.compacted for b in self._buckets for t in b)
-        return joined(keys, "  ")
+        keys = [Text.assemble((layer.glyph, layer.style), " ", plain(layer.name)) for layer in self._layers]
+        keys.append(Text(f"─ window {self._window:,}" + " (above the chart)" * (self._window > self._top), palette.bad))
+        if any(turn.provider_tokens for turn in self._shown):
+            keys.append(Text("● provider-reported"))
+        if any(turn.compacted for bucket in self._buckets for turn in bucket):
+            keys.append(Text("▼ compaction", palette.warning))
+        return keys
 
-    def _draw_cell(self, text: Text, turn: Turn, stack: Sequence[int], row: int, level: float, on_window: bool) -> None:
-        middle = (row + 0.5) * level if row else min(level / 2, turn.tokens / 2)
+    def _cell(self, turn: Turn, stack: Sequence[int], row: int, level: float, on_window: bool) -> Text:
+        middle = (row + 0.5) * level if row else min(level, turn.tokens) / 2
         layer = next((layer for layer, top in zip(self._layers, stack, strict=True) if top > middle), None)
         empty = ("─", self._palette.bad) if on_window else (" ", "")
-        glyph, style = (layer.glyph, layer.style) if layer and not on_window else empty
-        filled = max(1, self._cells - 1)
-        if turn.provider_tokens and row == max(
-            0, min(round(turn.provider_tokens / level + 0.49), round(self._top / level)) - 1
-        ):
-            text.append("●".center(filled, "─" if on_window else " "), "bold")
-        else:
-            text.append(glyph * filled, style)
-        text.append(empty[0] * (self._cells - filled), empty[1])
+        cells = [(layer.glyph, layer.style) if layer else empty] * max(1, self._cells - 1)
+        if turn.provider_tokens and row == max(0, round(turn.provider_tokens / level) - 1):
+            cells[len(cells) // 2] = ("●", "bold")
+        elif on_window and self._cells == 1:
+            cells = [empty]
+        return Text.assemble(*cells, *[empty] * (self._cells - len(cells)))
 
 
 def _layers(turns: Sequence[Turn], palette: Palette) -> list[_Layer]:

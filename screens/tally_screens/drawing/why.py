@@ -9,6 +9,12 @@ from tally_engine import Action, Explanation, Fix, ReportRow
 from tally_screens.drawing.columns import plain
 from tally_screens.drawing.palette import Palette
 
+_ROWS_WITHOUT_TEXT = {
+    "framing": "What the provider adds that belongs to no message: the reply's priming and the tools' preamble.",
+    "not-in-the-log": "The provider's count less ours: system prompt, tool schemas and tokenizer difference.",
+    "wire": "What the rendered wire costs beyond the sum of its parts. Press W to read it.",
+}
+
 
 @dataclass(frozen=True)
 class Advice:
@@ -21,8 +27,10 @@ class Advice:
     complete: bool = False
 
 
-def why_paragraphs(explanation: Explanation, advice: Advice, palette: Palette) -> Iterator[Text]:
+def why_paragraphs(segment_id: str, explanation: Explanation, advice: Advice, palette: Palette) -> Iterator[Text]:
     yield plain(explanation.headline, f"bold {palette.of(explanation.action)}")
+    if segment_id in _ROWS_WITHOUT_TEXT:
+        yield Text(_ROWS_WITHOUT_TEXT[segment_id])
     if advice.outlook:
         yield plain(advice.outlook)
     for number, fix in enumerate(advice.fixes, 1):

@@ -1,5 +1,6 @@
 """A text in paragraphs that can be found from any offset, so that its size does not matter."""
 
+import re
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -10,6 +11,7 @@ from tally_screens.model.listing import Entry
 
 # A line without end is broken at multiples of this.
 _LONGEST = 1024
+_REST_OF_A_WORD = re.compile(rb"[^ \n]{0,80}[ \n]")
 
 
 class Tone(Enum):
@@ -47,7 +49,8 @@ class Passage:
         return offset > 0 and self.data.find(b"\n", offset - _LONGEST, offset) < 0
 
     def _edge(self, offset: int) -> int:
-        return offset + edge_after(self.data[offset : offset + 3], 0)
+        word = _REST_OF_A_WORD.match(self.data, offset)
+        return word.end() if word else offset + edge_after(self.data[offset : offset + 3], 0)
 
 
 def passages_of(entry: Entry) -> list[Passage]:

@@ -1,5 +1,6 @@
 """The segments as they are before any fit."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -74,4 +75,9 @@ class Roster:
 
     @cached_property
     def group_width(self) -> int:
-        return max((len(segment.group) for segment in self.segments if segment.group), default=0)
+        return max(map(len, map(group_label, {segment.group for segment in self.segments} - {None})), default=0)
+
+
+def group_label(group: str | None) -> str:
+    """A request's groups are named by a path, of which only the index tells them apart."""
+    return "-" if group is None else re.sub(r"^\w+(?=\[\d+\]$)", "", group)

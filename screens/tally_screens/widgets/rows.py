@@ -16,7 +16,7 @@ from tally_screens.drawing.columns import Table
 from tally_screens.theming import palette_of
 from tally_screens.widgets.strips import strip
 
-_GUTTER = 1
+_GUTTER = 2
 
 
 class Rows(ScrollView, can_focus=True, inherit_bindings=False):
@@ -95,14 +95,14 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
         muted = palette_of(self.app).muted
         number = y - self._heading_lines + self.scroll_offset.y
         if y == 0 and table.size and table.heading:
-            return strip(self, Text.assemble(" ", table.heading(width - _GUTTER), style=muted), width)
+            return strip(self, Text.assemble("  ", table.heading(width - _GUTTER), style=muted), width)
         if number >= table.size:
-            return strip(self, Text(f" {table.empty}" if y == 0 else "", muted), width)
+            return strip(self, Text(f"  {table.empty}" if y == 0 else "", muted), width)
         row = table.row(number, width - _GUTTER)
         if number != self.cursor:
-            return strip(self, Text.assemble(" ", row), width)
+            return strip(self, Text.assemble("  ", row), width)
         highlight = Style(bgcolor=self.get_component_rich_style("rows--cursor").bgcolor)
-        return strip(self, Text.assemble("▶", row), width, highlight)
+        return strip(self, Text.assemble("▶ ", row), width, highlight)
 
     @property
     def _heading_lines(self) -> int:

@@ -42,7 +42,7 @@ class TextPane(Widget, can_focus=True):
         Binding("pageup", "page(-1)", "Page up", show=False),
         Binding("home,g", "start", "First", show=False),
         Binding("end,G", "end", "Last", show=False),
-        Binding("n", "point", "To the cut", tooltip="Go to the cut, or to what the search found."),
+        Binding("n", "point", "To the cut", show=False, tooltip="Go to the cut, or to what the search found."),
     ]
 
     def __init__(self, id: str | None = None) -> None:

@@ -53,7 +53,7 @@ class WhyPane(Prose):
     def _advise(self, advice: Advice) -> None:
         assert self._explanation is not None
         self._advice = advice
-        self.show(why_paragraphs(self._explanation, advice, palette_of(self.app)))
+        self.show(why_paragraphs(self._entry_id or "", self._explanation, advice, palette_of(self.app)))
 
 
 def _advice(listing: Listing, explanation: Explanation) -> Iterator[Advice]:

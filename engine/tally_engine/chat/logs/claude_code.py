@@ -17,7 +17,6 @@ PROVIDER = Provider(
     anthropic.read_message,
     "messages",
     {"max_tokens": _MAX_TOKENS},
-    [f"A log has no max_tokens; a request that is written from it asks for {_MAX_TOKENS:,}."],
 )
 
 _MESSAGES = ("user", "assistant")

@@ -32,7 +32,6 @@ class Provider:
     key: str
     #: Fields that a request needs and no log has.
     required: Mapping[str, object] = field(default_factory=dict)
-    notes: Sequence[str] = ()
 
 
 @dataclass(slots=True, eq=False)
@@ -143,7 +142,7 @@ class Thread:
         provider, model = self._provider, self._chosen_model or self.model
         counter = knowing(counting_for(provider.dialect, model, self._counter)[1], self._counts)
         fields = {**({"model": model} if model else {}), **provider.required}
-        blank = Transcript((), model, notes=provider.notes)
+        blank = Transcript((), model)
         return Setting(
             provider.dialect, counter, model, blank, partial(_request, fields, provider.key), self._stated_window()
         )
