@@ -1,8 +1,6 @@
 """Opening and following a 50 MB agent log of 2,000 turns, against one tiktoken pass over its text."""
 
 import json
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -12,32 +10,36 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import tally_engine as tally
-from benchmarks.requests import Row, sample_texts, seconds, tiktoken_pass
+from benchmarks.measuring import Row, memory_to_open, sample_texts, seconds, tiktoken_pass
 from tally_engine import chat
 
-_TURNS = 2000
+TURNS = 2000
 _APPENDED = 21
 _REPLAYED = 200
 _RESULT_CHARACTERS = 23_700
 _TURNS_A_QUESTION = 10
 _WINDOW = 150_000
 #: Turns between compactions. An agent must compact to stay in its window; never doing so is the worst case.
-_CASES = {"compacted every 25 turns": 25, "never compacted": None}
+CASES = {"compacted every 25 turns": 25, "never compacted": None}
 
 
 def run() -> Iterator[Row]:
     tally.o200k().count("Load the vocabulary before any clock starts.")
-    # One emoji makes Python hold a whole text at four bytes a character.
-    results = [f"✅ 🚀 {text}" for text in sample_texts(_TURNS + _APPENDED, _RESULT_CHARACTERS)]
-    tiktoken_pass(results[:10])
-    for name, compact_every in _CASES.items():
-        turns = list(_turns(results, compact_every))
-        data = b"".join(turns[:_TURNS])
+    texts = results()
+    tiktoken_pass(texts[:10])
+    for name, compact_every in CASES.items():
+        lines = list(turns(texts, compact_every))
+        data = b"".join(lines[:TURNS])
         label = f"{len(data) / 1e6:.0f} MB log, {name}"
-        one_pass = seconds(partial(tiktoken_pass, results[:_TURNS]))
-        for what, value, target in _speed(data, turns[_TURNS:], one_pass):
+        one_pass = seconds(partial(tiktoken_pass, texts[:TURNS]))
+        for what, value, target in _speed(data, lines[TURNS:], one_pass):
             yield f"{label}: {what}", value, target
         yield f"{label}: peak memory, in files", _peak_memory(data) / len(data), "<= 5"
+
+
+def results() -> list[str]:
+    """One emoji makes Python hold a whole text at four bytes a character."""
+    return [f"✅ 🚀 {text}" for text in sample_texts(TURNS + _APPENDED, _RESULT_CHARACTERS)]
 
 
 def _speed(data: bytes, appended: list[bytes], one_pass: float) -> Iterator[Row]:
@@ -46,7 +48,7 @@ def _speed(data: bytes, appended: list[bytes], one_pass: float) -> Iterator[Row]
     log = _show(reader.feed(data, lambda done, _: told.append(time.perf_counter()) if done else None))
     yield "open, in passes", (time.perf_counter() - start) / one_pass, "<= 1.5"
     yield "first progress, in passes", (told[0] - start) / one_pass, "for comparison"
-    if len(log.timeline.turns) != _TURNS or log.damaged:
+    if len(log.timeline.turns) != TURNS or log.damaged:
         raise AssertionError("the generated log was misread")
 
     times = []
@@ -55,7 +57,7 @@ def _speed(data: bytes, appended: list[bytes], one_pass: float) -> Iterator[Row]
         _show(reader.feed(turn))
         times.append(time.perf_counter() - start)
     yield "an appended turn (median), in passes", median(times) / one_pass, "<= 0.01"
-    replay = partial(chat.replay, log.timeline, _WINDOW, turns=range(_TURNS - _REPLAYED + 1, _TURNS + 1))
+    replay = partial(chat.replay, log.timeline, _WINDOW, turns=range(TURNS - _REPLAYED + 1, TURNS + 1))
     yield f"cache replay of the last {_REPLAYED} turns, in passes", seconds(replay) / one_pass, "for comparison"
 
 
@@ -67,7 +69,7 @@ def _show(log: chat.Log) -> chat.Log:
     return log
 
 
-def _turns(results: list[str], compact_every: int | None) -> Iterator[bytes]:
+def turns(texts: list[str], compact_every: int | None) -> Iterator[bytes]:
     """Each turn's lines in Claude Code's format. Usage is left out: no provider would take the longer contexts."""
     written = 0
 
@@ -80,7 +82,7 @@ def _turns(results: list[str], compact_every: int | None) -> Iterator[bytes]:
     def user(content: Any, **fields: Any) -> bytes:
         return line("user", message={"role": "user", "content": content}, **fields)
 
-    for number, result in enumerate(results):
+    for number, result in enumerate(texts):
         lines = []
         if compact_every and number % compact_every == 1:
             lines += [line("system", subtype="compact_boundary"), user(f"So far: {number}.", isCompactSummary=True)]
@@ -97,27 +99,7 @@ def _turns(results: list[str], compact_every: int | None) -> Iterator[bytes]:
 
 
 def _peak_memory(data: bytes) -> int:
-    """Measured in a fresh process, since a peak never comes down."""
     with TemporaryDirectory() as folder:
         path = Path(folder, "log.jsonl")
         path.write_bytes(data)
-        program = "import sys; from benchmarks import logs; print(logs.memory_to_open(sys.argv[1]))"
-        root = Path(__file__).parent.parent
-        return int(subprocess.check_output([sys.executable, "-c", program, path], cwd=root))
-
-
-def memory_to_open(path: str) -> int:
-    """The bytes by which opening a log raises this process's peak above its idle size. It needs Linux."""
-
-    def status(field: str) -> int:
-        return 1024 * int(Path("/proc/self/status").read_text().partition(f"{field}:")[2].split()[0])
-
-    tally.o200k().count("An idle program has its vocabulary loaded.")
-    idle = status("VmRSS")
-    _show(chat.read_log(Path(path).read_bytes()))
-    return status("VmHWM") - idle
-
-
-if __name__ == "__main__":
-    for label, value, target in run():
-        print(f"{label:<80}{value:>10.4f}  {target}")
+        return memory_to_open(path)

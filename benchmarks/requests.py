@@ -1,24 +1,15 @@
 """Fitting provider requests, beside LangChain's `trim_messages`."""
 
-import gc
 import json
-import random
-import time
-from collections.abc import Callable, Iterator
-from functools import cache, partial
-from pathlib import Path
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
-import tiktoken
-
 import tally_engine as tally
+from benchmarks.measuring import SAMPLE_REQUEST, Row, best, sample_texts, tiktoken_pass
 from tally_engine import chat
-from tally_engine.counting.vocab import PATTERNS
 from tests.engine.chat.validity import problems
 
-Row = tuple[str, float, str]
-
-_SAMPLE = Path(__file__).parent.parent / "samples/agent-run/request.json"
 _MESSAGES = 10_000
 _BUDGETS = 45
 
@@ -53,7 +44,7 @@ def _request_speed() -> Iterator[Row]:
 def _validity() -> Iterator[Row]:
     from langchain_core.messages import convert_to_messages
 
-    request = json.loads(_SAMPLE.read_bytes())
+    request = json.loads(SAMPLE_REQUEST.read_bytes())
     messages = request["messages"]
     conversation = chat.read_request(request)
     least = tally.fit_with(conversation.config(1), conversation.segments).used
@@ -85,41 +76,3 @@ def _trim(messages: list[Any], budget: int, **options: Any) -> list[Any]:
         return 3 + 4 * len(some) + tiktoken_pass(texts)
 
     return trim_messages(messages, max_tokens=budget, token_counter=count, include_system=True, **options)
-
-
-def tiktoken_pass(texts: list[str]) -> int:
-    encode = _encoding().encode_ordinary
-    return sum(len(encode(text)) for text in texts)
-
-
-@cache
-def _encoding() -> tiktoken.Encoding:
-    vocab = tally.o200k().vocab
-    ranks = dict(zip(vocab.tokens, vocab.ranks, strict=True))
-    return tiktoken.Encoding(vocab.name, pat_str=PATTERNS[vocab.name], mergeable_ranks=ranks, special_tokens={})
-
-
-def sample_texts(count: int, size: int) -> Iterator[str]:
-    """Texts of about `size` characters, all different, from the sample's prose and code."""
-    messages = json.loads(_SAMPLE.read_bytes())["messages"]
-    lines = [line for message in messages for line in (message["content"] or "").splitlines(keepends=True)]
-    lines_each = round(size * len(lines) / sum(map(len, lines)))
-    chance = random.Random(1)
-    for number in range(count):
-        yield f"{number}: " + "".join(chance.choices(lines, k=lines_each))
-
-
-def best(action: Callable[[], object], tries: int = 3) -> float:
-    return min(seconds(action) for _ in range(tries))
-
-
-def seconds(action: Callable[[], object]) -> float:
-    gc.collect()
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
-
-
-if __name__ == "__main__":
-    for label, value, target in run():
-        print(f"{label:<72}{value:>10.3f}  {target}")

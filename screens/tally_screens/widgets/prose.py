@@ -30,6 +30,9 @@ class Prose(ScrollView, can_focus=True, inherit_bindings=False):
     def show(self, paragraphs: Iterable[Text]) -> None:
         self._paragraphs = tuple(paragraphs)
         self._wrap(self._width)
+        if self.styles.height and self.styles.height.is_auto:
+            self.clear_cached_dimensions()
+            self.refresh(layout=True)
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
         self._wrap_to(width - self.styles.scrollbar_size_vertical)
@@ -43,7 +46,7 @@ class Prose(ScrollView, can_focus=True, inherit_bindings=False):
         return strip(self, self._lines[y] if y < len(self._lines) else Text(), self.size.width)
 
     def _wrap_to(self, width: int) -> None:
-        if width != self._width:
+        if 0 < width != self._width:
             self._wrap(width)
 
     def _wrap(self, width: int) -> None:

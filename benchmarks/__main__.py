@@ -1,0 +1,23 @@
+"""Run all benchmarks, or the named ones: `make bench ARGS="engine screen"`."""
+
+import sys
+from importlib import import_module
+
+_SUITES = ("engine", "scale", "screen", "requests", "wire", "stream", "logs")
+
+
+def _verdict(value: float, target: str) -> str:
+    relation, _, figure = target.partition(" ")
+    if relation not in ("<=", ">="):
+        return ""
+    met = value <= float(figure) if relation == "<=" else value >= float(figure)
+    return f"{target:<9}{'met' if met else 'MISSED'}"
+
+
+if unknown := set(sys.argv[1:]) - set(_SUITES):
+    sys.exit(f"error: no such benchmark: {', '.join(sorted(unknown))}; there are {', '.join(_SUITES)}")
+for suite in sys.argv[1:] or _SUITES:
+    module = import_module(f"benchmarks.{suite}")
+    print(f"\n{module.__doc__}")
+    for label, value, target in module.run():
+        print(f"  {label:<88}{value:>9.3g}  {_verdict(value, target)}".rstrip(), flush=True)
