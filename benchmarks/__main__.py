@@ -1,7 +1,10 @@
 """Run all benchmarks, or the named ones: `make bench ARGS="engine screen"`."""
 
 import sys
+from compileall import compile_dir
 from importlib import import_module
+
+from benchmarks.measuring import ROOT
 
 _SUITES = ("engine", "scale", "screen", "requests", "wire", "stream", "logs")
 
@@ -16,6 +19,9 @@ def _verdict(value: float, target: str) -> str:
 
 if unknown := set(sys.argv[1:]) - set(_SUITES):
     sys.exit(f"error: no such benchmark: {', '.join(sorted(unknown))}; there are {', '.join(_SUITES)}")
+# An installed package is compiled, and the start-up figures assume that.
+for package in ("engine", "screens", "tally_tui"):
+    compile_dir(ROOT / package, quiet=1)
 for suite in sys.argv[1:] or _SUITES:
     module = import_module(f"benchmarks.{suite}")
     print(f"\n{module.__doc__}")

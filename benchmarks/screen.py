@@ -19,6 +19,7 @@ from tempfile import TemporaryDirectory
 import tally_engine as tally
 from benchmarks import logs
 from benchmarks.measuring import ROOT, Row, best, long_text, sample_texts, tiktoken_pass, write_dump
+from tally_screens.budget_keys import stepped
 
 _EMPTY_APP = """
 from textual.app import App
@@ -101,24 +102,26 @@ def _keys(folder: Path) -> Iterator[Row]:
     for segments in (10, 10_000):
         dump, extra = write_dump(folder / "dump.jsonl", list(sample_texts(segments, 365))), folder / "extra.txt"
         extra.write_text("")
-        window = segments * 64
+        window = 640 if segments == 10 else 655_360
         with _tally(dump, extra, "--window", window) as terminal:
             terminal.until("Why #0 ")
             terminal.rest(1)
-            doubling = (terminal.press("><"[n % 2], f"window {window * (2 - n % 2):,} ") for n in range(_PRESSES))
-            times[segments] = terminal.moving(), median(doubling)
+            windows = stepped(window, 1, window), window
+            stepping = median(terminal.press("+-"[n % 2], f"window {windows[n % 2]:,} ") for n in range(_PRESSES))
+            doubling = median(terminal.press("><"[n % 2], f"window {window * (2 - n % 2):,} ") for n in range(_PRESSES))
+            times[segments] = terminal.moving(), stepping, doubling
             if segments > 10:
                 (folder / "draft").write_text(long_text(50_000_000))
                 (folder / "draft").replace(extra)
                 terminal.until("counting")
                 counting = terminal.moving(10)
                 terminal.until("counting")
-    (move, budget), (many_move, many_budget) = times.values()
-    yield "a cursor key with ten segments, in milliseconds", move * 1000, ""
-    yield "a budget key with ten segments, in milliseconds", budget * 1000, ""
-    yield "a cursor key with 10,000 segments, against ten", many_move / move, "<= 1.2"
-    yield "a budget key with 10,000 segments, against ten", many_budget / budget, "<= 1.2"
-    yield "a cursor key with 10,000 segments while 50 MB are counted, against ten at rest", counting / move, "<= 1.2"
+    for key, few, many in zip(
+        ("a cursor key", "a step of the window", "doubling the window"), *times.values(), strict=True
+    ):
+        yield f"{key} with ten segments, in milliseconds", few * 1000, ""
+        yield f"{key} with 10,000 segments, against ten", many / few, "<= 1.2"
+    yield "a cursor key with 10,000 segments while 50 MB are counted, against ten", counting / times[10][0], "<= 1.2"
 
 
 def _appended_turn(path: Path) -> Iterator[Row]:

@@ -75,7 +75,8 @@ class Terminal:
         if not self.app.is_running or self.app._exit:
             return True
         nodes = self.app.screen.walk_children(with_self=True)
-        return self.app.is_idle and not any(hasattr(node, "background") and node.background.busy for node in nodes)
+        ready = self.app.is_idle and getattr(self.app.screen, "is_laid_out", True)
+        return ready and not any(hasattr(node, "background") and node.background.busy for node in nodes)
 
 
 @asynccontextmanager

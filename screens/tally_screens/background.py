@@ -10,13 +10,17 @@ from textual.message_pump import MessagePump
 _Result = TypeVar("_Result")
 
 
+class _Superseded(Exception):
+    pass
+
+
 class Background:
     """One job at a time, on a daemon thread so that quitting never waits for it."""
 
     def __init__(self, owner: MessagePump) -> None:
         self._owner = owner
         self._turn = threading.Lock()
-        self._superseded = threading.Event()
+        self._superseded = self._running = threading.Event()
         self.busy = False
 
     def start(
@@ -35,16 +39,24 @@ class Background:
             if superseded.wait(delay):
                 return
             with self._turn:
+                self._running = superseded
                 try:
                     for result in () if superseded.is_set() else work():
                         if superseded.is_set() or not self._owner.is_running:
                             return
                         post(partial(deliver, result))
+                except _Superseded:
+                    return
                 except Exception as error:
                     post(partial(_raise, error))
             post(partial(setattr, self, "busy", False))
 
         threading.Thread(target=run, daemon=True).start()
+
+    def pulse(self) -> None:
+        """For a job to call now and then. It ends one that is no longer wanted."""
+        if self._running.is_set():
+            raise _Superseded
 
     def cancel(self) -> None:
         self._superseded.set()

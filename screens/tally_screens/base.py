@@ -9,7 +9,6 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.screen import Screen
 
-from tally_screens.dialogs import Page
 from tally_screens.drawing.columns import plain
 from tally_screens.drawing.palette import Palette
 from tally_screens.drawing.status import remarks
@@ -44,6 +43,7 @@ class SnapshotScreen(Screen[None]):
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__()
         self.snapshot = snapshot
+        self.is_laid_out = False
         #: The id of the segment in focus when this screen opened, and how to hand another back.
         self.selected: str | None = None
         self.on_selected: Callable[[str], object] = lambda _: None
@@ -68,12 +68,17 @@ class SnapshotScreen(Screen[None]):
         self.app.theme_changed_signal.subscribe(self, lambda _: self.show(self.snapshot))
 
     def on_screen_resume(self) -> None:
-        self.call_next(lambda: self.show(self.snapshot))
+        # A pane that is filled during its first layout would keep the height that it had when empty.
+        self.call_after_refresh(self._begin)
+
+    def _begin(self) -> None:
+        self.is_laid_out = True
+        self.show(self.snapshot)
 
     def show(self, snapshot: Snapshot) -> None:
         """A screen that is covered draws when it comes back."""
         was, self.snapshot = self.snapshot, snapshot
-        if self.is_mounted and self.is_current:
+        if self.is_laid_out and self.is_current:
             self.show_progress(None)
             self.draw()
             if (was.plan is None, was.base is None) != (snapshot.plan is None, snapshot.base is None):
@@ -108,7 +113,7 @@ class SnapshotScreen(Screen[None]):
         notes += map(plain, self.snapshot.assumptions)
         if self.snapshot.base:
             notes += (plain(f"What if: {change}") for change in self.snapshot.what_if.described(self.snapshot.base))
-        self.app.push_screen(Page("Notes", notes or [Text("There is nothing to note.")]))
+        self._page("Notes", notes or [Text("There is nothing to note.")])
 
     def action_help(self) -> None:
         keys = [(self.app.get_key_display(binding), binding.tooltip) for binding in self.commands()]
@@ -116,4 +121,9 @@ class SnapshotScreen(Screen[None]):
         keys.append(("^p", "Search all commands, or change the theme."))
         lines = [Text.assemble((f"{key:>8}", f"bold {self.palette.accent}"), "  ", words) for key, words in keys]
         about = [Text(paragraph) for paragraph in self.ABOUT.splitlines()]
-        self.app.push_screen(Page("Help", [*about, Text(), *lines]))
+        self._page("Help", [*about, Text(), *lines])
+
+    def _page(self, title: str, paragraphs: list[Text]) -> None:
+        from tally_screens.dialogs import Page
+
+        self.app.push_screen(Page(title, paragraphs))

@@ -10,7 +10,6 @@ from textual.binding import Binding
 from tally_engine import Plan, Segment, TallyError, chat
 from tally_screens.background import Background
 from tally_screens.budget_keys import BudgetScreen
-from tally_screens.dialogs import label
 from tally_screens.drawing.cache import cached_turn_table, trade_table
 from tally_screens.model.roster import Roster
 from tally_screens.model.snapshot import Snapshot
@@ -42,7 +41,7 @@ class CacheScreen(BudgetScreen):
 
     def draw(self) -> None:
         if (talk := self.snapshot.talk) and (plan := self.snapshot.plan):
-            self._steps.border_title = "Steps · replaying…"
+            self._steps.set_title("Steps · replaying…")
             self.background.start(lambda: _replays(talk, plan), self._draw_replays, _PAUSE_SECONDS)
 
     @on(Rows.Chosen, "#steps")
@@ -53,18 +52,18 @@ class CacheScreen(BudgetScreen):
 
     def _draw_replays(self, replays: Sequence[chat.Replay] | str) -> None:
         if isinstance(replays, str):
-            self._steps.border_title = label(f"Steps · {replays}")
+            self._steps.set_title(f"Steps · {replays}")
         elif config := self.snapshot.config:
             trimmed = any(turn.trimmed for replay in replays for turn in replay.turns)
             self._replays = replays
-            self._steps.border_title = "Steps" if trimmed else "Steps · no turn is trimmed, so no step matters: press <"
+            self._steps.set_title("Steps" if trimmed else "Steps · no turn is trimmed, so no step matters: press <")
             self._steps.show(trade_table(replays, config.step, self.palette))
             self._draw_turns()
 
     @on(Rows.Moved, "#steps")
     def _draw_turns(self) -> None:
         replay = self._replays[self._steps.cursor]
-        self._turns.border_title = f"Turns with a step of {replay.step:,}" if replay.step else "Turns without a step"
+        self._turns.set_title(f"Turns with a step of {replay.step:,}" if replay.step else "Turns without a step")
         self._turns.show(cached_turn_table(replay, self.palette))
 
 

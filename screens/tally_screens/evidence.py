@@ -5,7 +5,6 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 
 from tally_screens.budget_keys import BudgetScreen
-from tally_screens.dialogs import label
 from tally_screens.drawing.evidence import evidence_title, row_paragraphs, row_table, strategy_table
 from tally_screens.model.snapshot import Snapshot
 from tally_screens.model.subjects import Packed
@@ -38,9 +37,9 @@ class EvidenceScreen(BudgetScreen):
     def draw(self) -> None:
         if isinstance(packed := self.snapshot.subject, Packed) and (config := self.snapshot.config):
             self._strategies.show(strategy_table(packed, self.palette))
-            self._strategies.border_title = label(evidence_title(packed, config))
+            self._strategies.set_title(evidence_title(packed, config))
             self._rows.show(row_table(packed, self.palette))
-            self._rows.border_title = f"Rows {len(packed.rows):,}"
+            self._rows.set_title(f"Rows {len(packed.rows):,}")
             self._draw_row()
 
     def action_wire(self) -> None:

@@ -92,9 +92,9 @@ class InspectorScreen(BudgetScreen):
     def draw(self) -> None:
         snapshot, listing = self.snapshot, self.snapshot.listing
         self._segments.show(segment_table(snapshot, self.palette), self._row_of(self._selected))
-        self._segments.border_title = label(_table_title(snapshot))
+        self._segments.set_title(_table_title(snapshot))
         self._pools.show(pool_table(listing, self.palette))
-        self._pools.border_title = "Pools" if snapshot.plan else "Pools · members and single loans not recorded"
+        self._pools.set_title("Pools" if snapshot.plan else "Pools · members and single loans not recorded")
         self._pools.display = self._pools.table.size > 0
         self._draw_selected()
 

@@ -29,7 +29,7 @@ class LargestScreen(BudgetScreen):
         for title, rows in (("Largest segments", self._segments), ("Pools", self._pools)):
             rows.border_title = title
             yield rows
-        self._duplicates.border_title = "Duplicates"
+        self._duplicates.set_title("Duplicates")
         yield self._duplicates
 
     def draw(self) -> None:

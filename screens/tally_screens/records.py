@@ -29,7 +29,7 @@ class RecordsScreen(BudgetScreen):
         if self.snapshot.talk and self.snapshot.talk.sizes:
             self._records = by_size(self.snapshot)
             self._rows.show(record_table(self._records, self.snapshot, self.palette))
-            self._rows.border_title = records_title(self.snapshot)
+            self._rows.set_title(records_title(self.snapshot))
 
     @on(Rows.Chosen)
     def action_choose(self) -> None:

@@ -53,5 +53,5 @@ class ReplayScreen(BudgetScreen):
     def _draw_step(self) -> None:
         if self._replayed:
             (plan, steps), number = self._replayed, self._rows.cursor
-            self._rows.border_title = f"Replay · step {number:,} of {len(steps) - 1:,}"
+            self._rows.set_title(f"Replay · step {number:,} of {len(steps) - 1:,}")
             self._picture.show(lambda width: step_picture(plan, steps[number], self.palette, width))

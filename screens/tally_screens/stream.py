@@ -97,7 +97,7 @@ class StreamScreen(BudgetScreen):
         if not (isinstance(streamed, Streamed) and config):
             return
         steps, selected = min(self._steps.cursor + 1, len(streamed.steps)), self._calls.cursor
-        self._steps.border_title = f"Step {steps:,} of {len(streamed.steps):,}"
+        self._steps.set_title(f"Step {steps:,} of {len(streamed.steps):,}")
 
         def moment() -> Iterator[_Moment]:
             calls = streamed.calls(steps)
@@ -113,13 +113,13 @@ class StreamScreen(BudgetScreen):
         call, self._output = moment.call, moment.output
         completed = call is not None and isinstance(call.verdict, stream.Completed)
         self._calls.show(drawing.call_table(moment.calls, self.palette))
-        self._calls.border_title = f"Calls {len(moment.calls):,}"
+        self._calls.set_title(f"Calls {len(moment.calls):,}")
         self._tree.show(drawing.tree_table(moment.nodes, self.palette), None if completed else len(moment.nodes))
-        self._tree.border_title = "✓ Result" if completed else "Preview · not a result"
+        self._tree.set_title("✓ Result" if completed else "Preview · not a result")
         self._tree.set_class(not completed, "preview")
         events = call.events if call else ()
         self._events.show(drawing.event_table(events), len(events))
-        self._events.border_title = f"Events {len(events):,}"
+        self._events.set_title(f"Events {len(events):,}")
 
         def lines(width: int) -> list[Text]:
             if moment.output is None:

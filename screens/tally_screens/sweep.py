@@ -53,7 +53,8 @@ class SweepScreen(BudgetScreen):
             self.background.cancel()
             self._draw_fits(plan, self._fits)
         else:
-            self._columns, self._rows.border_title = columns, "Sweep · fitting…"
+            self._columns = columns
+            self._rows.set_title("Sweep · fitting…")
             self.background.start(lambda: [list(sweep(plan, columns))], lambda fits: self._draw_fits(plan, fits))
 
     def on_resize(self) -> None:
@@ -79,6 +80,7 @@ class SweepScreen(BudgetScreen):
 
     def _draw_fits(self, plan: Plan, fits: list[Plan]) -> None:
         cursor = None if self._fits else next((i for i, s in enumerate(plan.segments) if s.id == self.selected), None)
-        self._fits, self._rows.border_title = fits, f"Sweep · {len(fits)} fits"
+        self._fits = fits
+        self._rows.set_title(f"Sweep · {len(fits)} fits")
         self._rows.show(sweep_table(plan, fits, self.palette, by_pool=self._by_pool), cursor)
         self._axis.show(lambda _: sweep_axis(fits, self.palette))

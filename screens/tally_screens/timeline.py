@@ -86,7 +86,7 @@ class TimelineScreen(BudgetScreen):
         self._timeline, unsent = timeline, timeline.unsent_results
         self._rows.show(turn_table(timeline, self.palette), (self._turn or len(timeline.turns)) - 1)
         title = f"Turns · {plural(len(timeline.jumps), 'jump')} · {len(timeline.repeats):,} read twice"
-        self._rows.border_title = title + f" · {plural(unsent, 'result')} in no turn yet" * bool(unsent)
+        self._rows.set_title(title + f" · {plural(unsent, 'result')} in no turn yet" * bool(unsent))
         self._picture.show(self._chart_lines)
 
     def _chart_lines(self, width: int) -> list[Text]:

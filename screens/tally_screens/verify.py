@@ -154,8 +154,8 @@ class VerifyScreen(BudgetScreen):
         self._causes.show(plain(cause, palette.warning) for cause in causes)
         self._causes.display = bool(causes)
         self._checks.show(check_table(pair.checks, palette, full_hashes=self._full_hashes))
-        self._checks.border_title = f"Checks · {failures:,} failed · {len(pair.checks) - failures:,} passed"
-        self._rows.border_title = "Report and digest" + " · raw" * self._raw
+        self._checks.set_title(f"Checks · {failures:,} failed · {len(pair.checks) - failures:,} passed")
+        self._rows.set_title("Report and digest" + " · raw" * self._raw)
         table = raw_table(pair, palette) if self._raw else aligned_table(pair, palette, full_hashes=self._full_hashes)
         self._rows.show(table, next(iter(self._failed_rows()), None) if was_sound else None)
         self._draw_detail()

@@ -1,5 +1,6 @@
 """The inspector, and `show`."""
 
+import gc
 import os
 import sys
 
@@ -42,8 +43,12 @@ def take_terminal(session: Session) -> bool:
 
 
 def run_app(session: Session, *, offer_samples: bool = False) -> None:
+    # Importing Textual makes many objects and no garbage, which the collector would keep searching.
+    gc.disable()
     from tally_tui.live.app import TallyApp
 
+    gc.freeze()
+    gc.enable()
     app = TallyApp(session, offer_samples=offer_samples)
     if failure := app.run():
         raise InputError(failure)

@@ -1,5 +1,6 @@
 """Turning sources into segments."""
 
+import codecs
 import os
 import re
 from collections import Counter
@@ -9,13 +10,13 @@ from pathlib import Path
 
 from tally_engine import Priority, Segment
 from tally_engine.advice.wording import plural
-from tally_engine.counting.bpe import as_text
 from tally_tui.inputs.disk import STDIN, Disk, check_segment_count, located, shown
 from tally_tui.inputs.folders import EVERYTHING, Search
 from tally_tui.inputs.invocation import Source
 from tally_tui.inputs.segment_list import read_segment_list
 
 _MOST_FINDINGS = 20
+_BLOCK = 64 * 1024
 
 
 class Gatherer:
@@ -45,7 +46,7 @@ class Gatherer:
                 self.source_of.append(number)
                 self.places.append(place)
                 check_segment_count(len(self.segments))
-                if not segment.data.isascii() and as_text(segment.data) is None:
+                if not _is_utf8(segment.data):
                     self._not_utf8.append(str(segment.id))
 
     def add_whole(self, segments: Sequence[Segment], place: str) -> None:
@@ -108,6 +109,15 @@ def relative(path: Path, folder: Path) -> str:
     """`path` from `folder`, as text that is valid UTF-8 and the same on every system."""
     name = "stdin" if path == STDIN else os.path.relpath(path, folder).replace(os.sep, "/")
     return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _is_utf8(data: bytes) -> bool:
+    """In blocks, since the whole text could take four times the file."""
+    blocks = () if data.isascii() else (data[start : start + _BLOCK] for start in range(0, len(data), _BLOCK))
+    try:
+        return all(map(len, codecs.iterdecode(blocks, "utf-8")))
+    except UnicodeDecodeError:
+        return False
 
 
 def _segment(source: Source, role: str, data: bytes, segment_id: str) -> Segment:

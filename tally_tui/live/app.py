@@ -1,21 +1,20 @@
 """The app: intents and changed files in, snapshots out."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any
 
 from textual import on
-from textual.app import App, SystemCommand
+from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding
 from textual.screen import Screen
+from textual.widgets import Static
 
 from tally_engine import TallyError
 from tally_screens import intents
-from tally_screens.base import SnapshotScreen
-from tally_screens.dialogs import Menu
-from tally_screens.inspector import InspectorScreen
+from tally_screens.base import SnapshotScreen, screen_named
 from tally_screens.model.safe import visible
 from tally_screens.model.snapshot import Snapshot
 from tally_tui.inputs.counters import parse_counter
@@ -57,7 +56,11 @@ class TallyApp(App[str]):
     @property
     def is_idle(self) -> bool:
         """Whether the snapshot on screen answers the latest request, and no errand is left."""
-        return (self._answered is self.request or self._offer_samples) and not self.worker.has_errands
+        return (
+            len(self.screen_stack) > 1
+            and (self._answered is self.request or self._offer_samples)
+            and not self.worker.has_errands
+        )
 
     @property
     def keeper(self) -> "Keeper":
@@ -65,8 +68,15 @@ class TallyApp(App[str]):
 
         return Keeper(self)
 
+    def compose(self) -> ComposeResult:
+        """The first frame. Everything else loads behind it."""
+        yield Static(f" tally  {visible(self.snapshot.title)}", markup=False)
+
     def on_mount(self) -> None:
         self.worker = Worker(self._session, self.post_message)
+        self.call_after_refresh(self._start)
+
+    def _start(self) -> None:
         self.run_worker(self.watcher.run())
         if self._offer_samples:
             from tally_screens.samples import SamplesScreen
@@ -74,8 +84,8 @@ class TallyApp(App[str]):
 
             self.push_screen(SamplesScreen(samples()))
         else:
-            self.push_screen(InspectorScreen(self.snapshot))
-            self.call_after_refresh(self.ask)
+            self.push_screen(screen_named("inspector")(self.snapshot))
+            self.ask()
 
     def on_unmount(self) -> None:
         self.worker.stop()
@@ -99,12 +109,7 @@ class TallyApp(App[str]):
         if not (self.history.present and self.snapshot.plan) or self.screen is self._quitting:
             self.exit()
             return
-        choices: list[tuple[str, Callable[[], object]]] = [
-            ("Quit without saving", self.exit),
-            ("Save, then quit", lambda: self.keeper.save(then=self.exit)),
-            ("Stay", lambda: None),
-        ]
-        self._quitting = Menu("Quit", choices, "Your changes are not saved. Press q again to quit anyway.")
+        self._quitting = self.keeper.quit_dialog()
         self.push_screen(self._quitting)
 
     def on_taken(self, message: Taken) -> None:
@@ -178,11 +183,11 @@ class TallyApp(App[str]):
             place = {"turn": None} | place
         self.ask(invocation=replace(self.request.invocation, **place))
         if place.get("record"):
-            self.push_screen(InspectorScreen(replace(self.snapshot, listing=None, order=())))
+            self.push_screen(screen_named("inspector")(replace(self.snapshot, listing=None, order=())))
 
     def on_open(self, intent: intents.Open) -> None:
         self._offer_samples = False
-        self.switch_screen(InspectorScreen(self.snapshot))
+        self.switch_screen(screen_named("inspector")(self.snapshot))
         self.ask(invocation=Invocation((intent.path,)))
 
     @on(intents.Save)

@@ -63,6 +63,14 @@ class Keeper:
             case intents.Copy():
                 self._copy_command()
 
+    def quit_dialog(self) -> Menu:
+        choices: list[tuple[str, Callable[[], object]]] = [
+            ("Quit without saving", self._app.exit),
+            ("Save, then quit", lambda: self.save(then=self._app.exit)),
+            ("Stay", lambda: None),
+        ]
+        return Menu("Quit", choices, "Your changes are not saved. Press q again to quit anyway.")
+
     def save(self, then: Callable[[], object] = lambda: None) -> None:
         app = self._app
 

@@ -107,7 +107,7 @@ class Watcher:
                 watch_filter=lambda _, path: self._targets.concern(path),
                 recursive=False,
                 debounce=200,
-                step=20,
+                step=10,
                 rust_timeout=_IDLE_MS,
                 yield_on_timeout=True,
                 ignore_permission_denied=True,

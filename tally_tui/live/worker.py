@@ -1,5 +1,7 @@
 """The one thread that reads, counts and fits."""
 
+import os
+import sys
 import threading
 import time
 from collections import deque
@@ -13,7 +15,8 @@ from tally_tui.inputs.disk import Interest
 from tally_tui.session import Session
 from tally_tui.snapshots import Request, Snapshots
 
-_SECONDS_BETWEEN_PROGRESS = 0.15
+_SECONDS_BETWEEN_PROGRESS = 0.25
+_NICENESS = 10
 
 
 @dataclass
@@ -76,6 +79,9 @@ class Worker:
             self._wake.notify()
 
     def _run(self) -> None:
+        # On Linux this lowers only this thread, and those that count for it, so keys come first.
+        if sys.platform == "linux":
+            os.nice(_NICENESS)
         try:
             while True:
                 with self._wake:

@@ -1,7 +1,7 @@
 """The changes that bring a segment back whole. Each is proved by fitting again."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cache
@@ -48,23 +48,25 @@ class Fix:
         return "; ".join(parts) or "evicts nothing"
 
 
-def find_fixes(plan: Plan, index: int) -> Iterator[Fix]:
+def find_fixes(plan: Plan, index: int, pulse: Callable[[], object] = lambda: None) -> Iterator[Fix]:
     """The fixes for a dropped or cut segment, as they are found. A whole segment has none.
 
-    A token figure is the nearest that was found to work: one token nearer does not.
+    A token figure is the nearest that was found to work: one token nearer does not. `pulse` is called
+    before each of the slower trials, and may raise to abandon the search.
     """
     if plan.rows[index].action is Action.KEPT:
         return
     index %= len(plan.segments)
-    for changes in _Search(plan, index).changes():
+    for changes in _Search(plan, index, pulse).changes():
         fixed = _changed(plan, index, changes)
         if _brings_back(fixed, index):
             yield _fix(plan, index, changes, fixed)
 
 
 class _Search:
-    def __init__(self, plan: Plan, index: int) -> None:
+    def __init__(self, plan: Plan, index: int, pulse: Callable[[], object]) -> None:
         self._plan = plan
+        self._pulse = pulse
         self._index = index
         self._segment = plan.segments[index]
         self._limit = plan.config.input_limit
@@ -80,6 +82,7 @@ class _Search:
         yield (Change("priority", Priority.PINNED),)
 
     def _works(self, change: Change) -> bool:
+        self._pulse()
         return _brings_back(_changed(self._plan, self._index, (change,)), self._index)
 
     def _nearest_limit(self, plan: Plan, candidates: list[int]) -> int | None:

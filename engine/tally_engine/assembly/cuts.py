@@ -33,7 +33,7 @@ def shorten(index: Index, strategy: Strategy, target: int) -> Cut | None:
     """The indexed text cut to `target` tokens, or None if not even a marker fits."""
     data = index.data
     if strategy is Strategy.HEAD:
-        size = longest(len(data), lambda n: index.suffix(edge_after(data, len(data) - n)) <= target)
+        size = longest(len(data), lambda n: index.suffix_within(edge_after(data, len(data) - n), target))
         return keep_end(index, size)
     if strategy is Strategy.TAIL:
         return keep_start(index, _head_size(index, target))
@@ -89,4 +89,4 @@ def edge_after(data: bytes, offset: int) -> int:
 
 
 def _head_size(index: Index, target: int) -> int:
-    return longest(len(index.data), lambda n: index.prefix(edge_before(index.data, n)) <= target)
+    return longest(len(index.data), lambda n: index.prefix_within(edge_before(index.data, n), target))

@@ -1,4 +1,4 @@
-"""The checkpoint index: running counts at safe split points, so a probe recounts about a kilobyte."""
+"""The checkpoint index: running counts at safe split points, so a probe recounts under a kilobyte."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from tally_engine.counting.bpe import Tokenizer, as_text
 from tally_engine.counting.index import Advance, Index, ignore_progress
 from tally_engine.counting.splits import FindSplit, split_offsets
 
-_SPACING = 1024
+_SPACING = 768
 #: The count of a chunk that is not valid UTF-8. No real chunk is free.
 _INVALID = 0
 
@@ -113,6 +113,22 @@ class CheckpointIndex(Index):
         merged = self._one_piece()
         point = merged.at_or_after(safe)
         return self._count_piece(self.data[start : merged.offsets[point]]) + merged.sums[-1] - merged.sums[point]
+
+    def prefix_within(self, stop: int, target: int) -> bool:
+        point = self._text.at_or_before(stop - self._tokenizer.reach)
+        known = self._bounded(self._text.sums[point], stop - self._text.offsets[point], target)
+        return self.prefix(stop) <= target if known is None else known
+
+    def suffix_within(self, start: int, target: int) -> bool:
+        point = self._text.at_or_after(start + self._tokenizer.reach)
+        known = self._bounded(self._text.sums[-1] - self._text.sums[point], self._text.offsets[point] - start, target)
+        return self.suffix(start) <= target if known is None else known
+
+    def _bounded(self, counted: int, bytes_left: int, target: int) -> bool | None:
+        """Far from the target no count is needed: the bytes left make from no tokens to one each."""
+        if self._valid_from or counted <= target < counted + bytes_left:
+            return None
+        return counted <= target
 
     def _one_piece(self, earlier: _Checkpoints | None = None, advance: Advance = ignore_progress) -> _Checkpoints:
         if self._merged is None:

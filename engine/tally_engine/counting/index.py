@@ -27,3 +27,10 @@ class Index:
     def suffix(self, start: int) -> int:
         """The count of `data[start:]`."""
         return self.count(self.data[start:])
+
+    def prefix_within(self, stop: int, target: int) -> bool:
+        """Whether `prefix(stop) <= target`, where `stop` is not inside a character."""
+        return self.prefix(stop) <= target
+
+    def suffix_within(self, start: int, target: int) -> bool:
+        return self.suffix(start) <= target

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+from rich.cells import cell_len
 from rich.text import Text
 
 from tally_screens.model.safe import visible
@@ -46,20 +47,26 @@ def plain(text: str, style: str = "") -> Text:
 
 def line(columns: Sequence[Column], cells: Iterable[Cell]) -> Text:
     """A column of no width is left out."""
-    parts = []
+    parts: list[Cell] = []
     for column, cell in zip(columns, cells, strict=True):
-        if column.width != 0:
-            text = plain(cell) if isinstance(cell, str) else cell
-            parts.append(text if column.width is None else fitted(text, column.width, right=column.right))
-    return Text("  ").join(parts)
+        text = visible(cell) if isinstance(cell, str) else cell
+        if column.width is None:
+            parts += text, "  "
+        elif column.width:
+            padding = column.width - cell_len(str(text))
+            if padding < 0:
+                text = fitted(Text.assemble(text), column.width)
+            parts += (" " * padding, text, "  ") if column.right else (text, " " * padding, "  ")
+    return Text.assemble(*parts[:-1])
 
 
-def fitted(text: Text, width: int, *, right: bool = False) -> Text:
+def fitted(text: Text, width: int) -> Text:
     """`text` padded, or shortened with an ellipsis, to exactly `width` cells."""
-    result = Text.assemble(text)
-    result.truncate(max(0, width), overflow="ellipsis" if width > 0 else "crop")
-    (result.pad_left if right else result.pad_right)(width - result.cell_len)
-    return result
+    if (cells := text.cell_len) > width:
+        text = text.copy()
+        text.truncate(max(0, width), overflow="ellipsis" if width > 0 else "crop")
+        cells = text.cell_len
+    return Text.assemble(text, " " * (width - cells))
 
 
 def spread(left: Text, right: Text, width: int) -> Text:

@@ -1,5 +1,7 @@
 """The segment table."""
 
+from functools import cache, partial
+
 from rich.text import Text
 
 from tally_engine import Action, Priority, ReportRow
@@ -11,7 +13,7 @@ from tally_screens.model.roster import group_label
 from tally_screens.model.snapshot import Snapshot
 
 _WIDEST_NAME = 12
-_PREVIEW_BYTES = 400
+_PREVIEW_BYTES = 240
 _ROOM_FOR_ROLES = 16
 #: The columns that give way, in this order, when there is no room left for the role.
 _EXPENDABLE = ("group", "score", "pool", "priority")
@@ -23,12 +25,14 @@ def segment_table(snapshot: Snapshot, palette: Palette, *, previews: bool = True
         return Table.of_lines([])
     columns, order = _columns(snapshot), snapshot.order
 
+    within = cache(partial(_within, columns))
+
     def row(number: int, width: int) -> Text:
         entry = listing.entry(order[number])
-        return line(_within(columns, width), _cells(entry, snapshot, palette, previews))
+        return line(within(width), _cells(entry, snapshot, palette, previews))
 
     def heading(width: int) -> Text:
-        return line(_within(columns, width), [column.title for column in columns])
+        return line(within(width), [column.title for column in columns])
 
     return Table(len(order), row, heading, "No segment matches. Escape shows them all.")
 

@@ -1,6 +1,6 @@
 """The rows of the segment table. Reading one row costs the same whatever their number."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress, count
@@ -62,10 +62,10 @@ class Listing:
         assert self.conversation is not None
         return write_unchecked(self.conversation, plan) if self.wire else self.conversation.write(plan)
 
-    def fixes(self, index: int) -> Iterator[tally.Fix]:
+    def fixes(self, index: int, pulse: Callable[[], object] = lambda: None) -> Iterator[tally.Fix]:
         """The engine's fixes, less any that would make a request invalid."""
         assert self.plan is not None
-        for fix in tally.find_fixes(self.plan, index):
+        for fix in tally.find_fixes(self.plan, index, pulse):
             try:
                 if self.conversation and fix.plan.segments is not self.plan.segments:
                     self.request(fix.plan)

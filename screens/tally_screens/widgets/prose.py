@@ -30,9 +30,6 @@ class Prose(ScrollView, can_focus=True, inherit_bindings=False):
     def show(self, paragraphs: Iterable[Text]) -> None:
         self._paragraphs = tuple(paragraphs)
         self._wrap(self._width)
-        if self.styles.height and self.styles.height.is_auto:
-            self.clear_cached_dimensions()
-            self.refresh(layout=True)
 
     def get_content_height(self, container: Size, viewport: Size, width: int) -> int:
         self._wrap_to(width - self.styles.scrollbar_size_vertical)

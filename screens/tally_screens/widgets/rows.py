@@ -7,16 +7,19 @@ from rich.style import Style
 from rich.text import Text
 from textual import events
 from textual.binding import Binding
+from textual.content import Content
 from textual.geometry import Size, clamp
 from textual.message import Message
 from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from tally_screens.drawing.columns import Table
+from tally_screens.model.safe import visible
 from tally_screens.theming import palette_of
 from tally_screens.widgets.strips import strip
 
 _GUTTER = 2
+_MOST_ROWS_KEPT = 500
 
 
 class Rows(ScrollView, can_focus=True, inherit_bindings=False):
@@ -45,23 +48,36 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
 
     table = Table.of_lines([])
     cursor = 0
+    _title = ""
+    #: By row and width, so that scrolling draws only what comes into view.
+    _drawn: dict[tuple[int, int], tuple[Text, Strip]] = {}
 
     def show(self, table: Table, cursor: int | None = None) -> None:
         """With `cursor`, the view moves along, so that the selected row keeps its place on the screen."""
-        was, self.table = self.cursor, table
+        was, before, drawn = self.cursor, self.table, self._drawn
+        self.table, self._drawn = table, {}
         self.cursor = clamp(was if cursor is None else cursor, 0, max(0, table.size - 1))
         self.virtual_size = Size(1, max(1, table.size) + self._heading_lines)
         if self.cursor != was:
             self._scroll_to_row(self.scroll_offset.y + self.cursor - was)
             self.call_after_refresh(self._reveal_cursor)
-        self.refresh()
+        if self.cursor == was and drawn and table.size >= before.size:
+            self._refresh_what_differs(drawn)
+        else:
+            self.refresh()
+
+    def set_title(self, title: str) -> None:
+        """Setting `border_title` repaints every row, even if the title is the same."""
+        if title != self._title:
+            self._title, self.border_title = title, Content(visible(title))
 
     def move_to(self, row: int) -> None:
         row = clamp(row, 0, max(0, self.table.size - 1))
         if row != self.cursor:
-            self.cursor = row
+            was, self.cursor = self.cursor, row
             self.post_message(self.Moved(self))
-            self.refresh()
+            for changed in (was, row):
+                self.refresh_line(changed + self._heading_lines)
         self._reveal_cursor()
 
     def move_to_next(self, rows: Sequence[int], direction: int) -> bool:
@@ -98,11 +114,34 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
             return strip(self, Text.assemble("  ", table.heading(width - _GUTTER), style=muted), width)
         if number >= table.size:
             return strip(self, Text(f"  {table.empty}" if y == 0 else "", muted), width)
-        row = table.row(number, width - _GUTTER)
+        if (number, width) not in self._drawn:
+            if len(self._drawn) > _MOST_ROWS_KEPT:
+                self._drawn = {}
+            self._drawn[number, width] = self._with_strip(table.row(number, width - _GUTTER), width)
+        row, line = self._drawn[number, width]
         if number != self.cursor:
-            return strip(self, Text.assemble("  ", row), width)
+            return line
         highlight = Style(bgcolor=self.get_component_rich_style("rows--cursor").bgcolor)
         return strip(self, Text.assemble("▶ ", row), width, highlight)
+
+    def _refresh_what_differs(self, drawn: dict[tuple[int, int], tuple[Text, Strip]]) -> None:
+        width, top = self.scrollable_content_region.width, self.scroll_offset.y
+        self.refresh_lines(top, self._heading_lines)
+        for number in range(top, min(top + self._rows_in_view, self.table.size)):
+            old = drawn.get((number, width))
+            row = self.table.row(number, width - _GUTTER)
+            self._drawn[number, width] = (
+                old if old and (old[0], old[0].style) == (row, row.style) else self._with_strip(row, width)
+            )
+            if self._drawn[number, width] is not old:
+                self.refresh_line(number + self._heading_lines)
+
+    def _with_strip(self, row: Text, width: int) -> tuple[Text, Strip]:
+        return row, strip(self, Text.assemble("  ", row), width)
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._drawn = {}
 
     @property
     def _heading_lines(self) -> int:

@@ -1,5 +1,6 @@
 """The selected segment's explanation at once, and its fixes as they are found."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -12,8 +13,11 @@ from tally_screens.model.listing import Entry, Listing
 from tally_screens.theming import palette_of
 from tally_screens.widgets.prose import Prose
 
-# Fits hold the interpreter's lock, so none starts while a key is still being held down.
-_PAUSE_SECONDS = 0.06
+# Fits hold the interpreter's lock, so in a large plan none starts while keys are still coming.
+_PAUSE_SECONDS = 0.25
+_FEW_SEGMENTS = 200
+# Fixes that are found sooner than this are drawn together.
+_PATIENCE_SECONDS = 0.3
 
 
 class WhyPane(Prose):
@@ -48,7 +52,8 @@ class WhyPane(Prose):
         else:
             explanation = self._explanation = explain(plan, entry.row.index)
             self._advise(Advice())
-            self.background.start(lambda: _advice(listing, explanation), self._advise, _PAUSE_SECONDS)
+            pause = _PAUSE_SECONDS if len(plan.segments) > _FEW_SEGMENTS else 0
+            self.background.start(lambda: _advice(listing, explanation, self.background), self._advise, pause)
 
     def _advise(self, advice: Advice) -> None:
         assert self._explanation is not None
@@ -56,11 +61,12 @@ class WhyPane(Prose):
         self.show(why_paragraphs(self._entry_id or "", self._explanation, advice, palette_of(self.app)))
 
 
-def _advice(listing: Listing, explanation: Explanation) -> Iterator[Advice]:
-    advice = Advice(outlook=explanation.outlook)
-    for fix in listing.fixes(explanation.index):
+def _advice(listing: Listing, explanation: Explanation, background: Background) -> Iterator[Advice]:
+    advice, start = Advice(outlook=explanation.outlook), time.monotonic()
+    for fix in listing.fixes(explanation.index, background.pulse):
         advice = replace(advice, fixes=(*advice.fixes, fix))
-        yield advice
+        if time.monotonic() - start > _PATIENCE_SECONDS:
+            yield advice
     advice = replace(advice, complete=True)
     yield advice
     if json_cut := listing.json_cut(explanation.index):
