@@ -96,7 +96,7 @@ class SnapshotScreen(Screen[None]):
         for active in self.active_bindings.values():
             if active.binding.tooltip and active.node is not self.app:
                 first.setdefault(active.binding.tooltip, active.binding)
-        yield from first.values()
+        yield from sorted(first.values(), key=lambda binding: binding.action in ("notes", "back", "help", "app.quit"))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action != "back" or self.app.screen_stack[1:2] != [self]

@@ -26,11 +26,13 @@ _MODULE_OF = {name: module for commands in _COMMANDS.values() for name, module i
 
 _EXAMPLES = """\b
 Examples:
-  tally                              open ./tally.toml, or choose a sample
-  tally docs/ --window 8k            watch a folder against a budget
-  tally why refund-policy            why it was dropped, and what brings it back
-  tally fit > report.txt             write the report; `digest` writes its digest
-  tally report.txt digest.txt        check a pair by eye
+  tally                           open ./tally.toml, or choose a sample
+  tally docs/ --window 8k         watch a folder against a budget
+  tally request.json              look into a provider request or agent log
+  tally why refund-policy         why it was dropped, and what brings it back
+  tally pack request.json --window 8k -o fitted.json
+  tally fit > report.txt; tally digest > digest.txt
+  tally report.txt digest.txt     check that pair by eye
 
 `tally show --help` lists the flags that the inspector takes too."""
 
@@ -103,6 +105,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         complain("error", (error.strerror or str(error)).lower())
     except MemoryError:
         complain("error", "out of memory")
-    except click.Abort:
+    except (click.Abort, KeyboardInterrupt):
         complain("error", "interrupted")
     sys.exit(1)

@@ -42,13 +42,13 @@ def legend(listing: Listing, palette: Palette) -> Text:
     return joined(parts, "  ")
 
 
-def settings(listing: Listing, palette: Palette, *, window: bool = True) -> Text:
-    words = [f"window {listing.report.window:,}"] if window else []
+def settings(listing: Listing) -> list[str]:
+    words = [f"window {listing.report.window:,}"]
     if config := listing.plan.config if listing.plan else None:
         words.append(f"truncate {config.truncate}")
         words += [f"step {config.step:,}"] if config.step else []
         words += [f"{config.compat} rules"] if config.compat else []
-    return plain(" · ".join(words), palette.muted)
+    return words
 
 
 def summary(listing: Listing, palette: Palette) -> Text:

@@ -25,7 +25,7 @@ def overview(snapshot: Snapshot, palette: Palette, width: int) -> Iterator[Text]
     if listing:
         yield budget_bar(listing, palette, width)
         yield legend(listing, palette)
-        yield joined([summary(listing, palette), settings(listing, palette)])
+        yield joined([summary(listing, palette), *settings(listing)])
     yield from flowed(map(plain, snapshot.facts), width, " · ")
     yield from map(plain, snapshot.assumptions)
     if listing:

@@ -6,8 +6,9 @@ from typing import Literal
 from rich.text import Text
 
 from tally_screens.drawing.budget import budget_bar, legend, settings, summary
-from tally_screens.drawing.columns import flowed, plain, spread
+from tally_screens.drawing.columns import flowed, joined, plain, spread
 from tally_screens.drawing.status import alarms, liveness, proof_badges, remarks, title_line
+from tally_screens.model.listing import Listing
 from tally_screens.model.snapshot import Snapshot
 from tally_screens.theming import palette_of
 from tally_screens.widgets.drawn import Drawn
@@ -31,17 +32,29 @@ class Masthead(Drawn):
         yield title_line(snapshot, palette, width, liveness(snapshot, palette, progress))
         if listing and self._budget != "none":
             yield budget_bar(listing, palette, width)
-            pairs = [(legend(listing, palette), settings(listing, palette))]
-            pairs.append((summary(listing, palette), proof_badges(snapshot, palette)))
-            if all(left.cell_len + right.cell_len + 2 < width for left, right in pairs):
-                yield from (spread(left, right, width) for left, right in pairs)
-            else:
-                figures = spread(pairs[1][0], Text(f"window {listing.report.window:,}", palette.muted), width)
-                badges = spread(pairs[1][1], settings(listing, palette, window=False), width)
-                yield from (pairs[0][0], figures, badges) if self._budget == "full" else (figures,)
+            yield from self._figures(snapshot, listing, width)
             yield from flowed((plain(fact, palette.accent) for fact in snapshot.facts), width, " · ")
         for banner in alarms(snapshot, palette):
             yield from wrapped(self, banner, width)[:_MOST_LINES_A_BANNER]
         if notes := list(remarks(snapshot, palette)):
             more = f"{len(notes) - 1} more: i" if len(notes) > 1 else "all: i" * (notes[0].cell_len >= width)
             yield spread(notes[0], Text(more, palette.muted), width)
+
+    def _figures(self, snapshot: Snapshot, listing: Listing, width: int) -> list[Text]:
+        palette = palette_of(self.app)
+        shares, totals, badges = legend(listing, palette), summary(listing, palette), proof_badges(snapshot, palette)
+        window, *others = (plain(words, palette.muted) for words in settings(listing))
+        both = joined([window, *others])
+        if max(shares.cell_len + both.cell_len, totals.cell_len + badges.cell_len) + 2 < width:
+            return [spread(shares, both, width), spread(totals, badges, width)]
+        if self._budget == "brief":
+            return _beside([totals], [window], width)
+        return _beside([shares, totals, badges], [window, joined(others)], width)
+
+
+def _beside(lines: list[Text], extras: list[Text], width: int) -> list[Text]:
+    """Each extra at the end of the first line that has room for it, or else on a line of its own."""
+    for extra in filter(None, extras):
+        at = next((at for at, line in enumerate(lines) if line.cell_len + extra.cell_len + 2 <= width), len(lines))
+        lines[at : at + 1] = [spread(lines[at] if at < len(lines) else Text(), extra, width)]
+    return lines
