@@ -1,31 +1,34 @@
 PYTHON ?= python3
 BIN := .venv/bin
-READY := .venv/.installed
 
 .PHONY: run test lint bench golden screenshots
 
-run: $(READY)
+run: .venv/.for-running
 	@$(BIN)/tally $(ARGS)
 
-test: $(READY)
-	$(BIN)/pytest -n auto $(ARGS)
+test: .venv/.with-dev
+	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
 
-lint: $(READY)
+lint: .venv/.with-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(READY)
+bench: .venv/.with-dev .venv/.with-bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
-golden: $(READY)
+golden: .venv/.with-dev
 	$(BIN)/python -m golden.write
 
-screenshots: $(READY)
+screenshots: .venv/.with-dev
 	$(BIN)/python -m docs.screenshots
 
-$(READY): pyproject.toml
+.venv/.for-running: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+.venv/.with-%: .venv/.for-running
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	@touch $@
