@@ -8,7 +8,7 @@ import tally_engine as tally
 from tally_engine.counting.cache import Progress
 from tally_screens.model.listing import Comparison, Listing
 from tally_screens.model.snapshot import Proof, Snapshot
-from tally_screens.model.view import View, search
+from tally_screens.model.view import Sort, View, search
 from tally_screens.model.whatif import WhatIf
 from tally_tui.facts import assumptions, facts, notes
 from tally_tui.inputs.disk import InputError
@@ -119,7 +119,8 @@ class Snapshots:
         if self._found[0] != (key := (listing.roster or listing, view.query)):
             self._found = key, search(listing, view.query)
         order = view.order(listing, self._found[1], snapshot.baseline or snapshot.recent)
-        return replace(snapshot, view=view, order=order)
+        sorted_rows = None if view.sort is Sort.INDEX else {position: row for row, position in enumerate(order)}
+        return replace(snapshot, view=view, order=order, lost_rows=listing.lost_among(order), sorted_rows=sorted_rows)
 
     def _since_latest(self, listing: Listing) -> Comparison | None:
         last = self.latest.listing

@@ -41,9 +41,12 @@ class Terminal:
 
     async def press(self, *keys):
         for key in keys:
-            # Unlike `pilot.press`, this does not sleep until the whole process looks idle.
-            self.app.simulate_key(_character_to_key(key) if len(key) == 1 else key)
+            self.hit(key)
             await self.settle()
+
+    def hit(self, key):
+        """Unlike `pilot.press`, this does not sleep until the whole process looks idle."""
+        self.app.simulate_key(_character_to_key(key) if len(key) == 1 else key)
 
     async def type(self, text):
         """Replace a prompt's value, and accept it."""

@@ -48,6 +48,7 @@ class SnapshotScreen(Screen[None]):
         self.selected: str | None = None
         self.on_selected: Callable[[str], object] = lambda _: None
         self._masthead = Masthead(self.BUDGET)
+        self._offered: object = None
 
     @property
     def palette(self) -> Palette:
@@ -59,10 +60,14 @@ class SnapshotScreen(Screen[None]):
     def draw(self) -> None:
         raise NotImplementedError
 
+    def leading_keys(self) -> tuple[str, ...]:
+        """The names of the keys that matter most now. A narrow key bar has room for little else."""
+        return ()
+
     def compose(self) -> ComposeResult:
         yield self._masthead
         yield from self.panes()
-        yield KeyBar()
+        yield KeyBar(self.leading_keys)
 
     def on_mount(self) -> None:
         self.app.theme_changed_signal.subscribe(self, lambda _: self.show(self.snapshot))
@@ -77,11 +82,12 @@ class SnapshotScreen(Screen[None]):
 
     def show(self, snapshot: Snapshot) -> None:
         """A screen that is covered draws when it comes back."""
-        was, self.snapshot = self.snapshot, snapshot
+        self.snapshot = snapshot
         if self.is_laid_out and self.is_current:
             self.show_progress(None)
             self.draw()
-            if (was.plan is None, was.base is None) != (snapshot.plan is None, snapshot.base is None):
+            if self._offered != (offered := (snapshot.plan is None, snapshot.base is None, self.leading_keys())):
+                self._offered = offered
                 self.refresh_bindings()
 
     def show_progress(self, progress: tuple[int, int] | None) -> None:
@@ -96,7 +102,9 @@ class SnapshotScreen(Screen[None]):
         for active in self.active_bindings.values():
             if active.binding.tooltip and active.node is not self.app:
                 first.setdefault(active.binding.tooltip, active.binding)
-        yield from sorted(first.values(), key=lambda binding: binding.action in ("notes", "back", "help", "app.quit"))
+        common = "notes", "back", "help", "app.quit"
+        own = {binding.tooltip for binding in Binding.make_bindings(self.BINDINGS)}
+        yield from sorted(first.values(), key=lambda binding: (binding.action in common, binding.tooltip not in own))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action != "back" or self.app.screen_stack[1:2] != [self]

@@ -40,7 +40,7 @@ class BudgetScreen(SnapshotScreen):
         Binding("w", "type('window')", "Type a window", show=False, tooltip="Type a window."),
         Binding("right_square_bracket", "reserve(1)", "More reserve", show=False, tooltip="Raise the reserve."),
         Binding("left_square_bracket", "reserve(-1)", "Less reserve", show=False, tooltip="Lower the reserve."),
-        Binding("r", "type('reserve')", "Reserve", show=False, tooltip="Type a reserve."),
+        Binding("r", "type('reserve')", "Type a reserve", show=False, tooltip="Type a reserve."),
         Binding("t", "strategy", "Truncate", show=False, tooltip="Next strategy: none, tail, head, compress."),
         Binding("c", "counter", "Counter", show=False, tooltip="Choose another counter."),
         Binding("u,ctrl+z", "rewind('undo')", "Undo", show=False, tooltip="Undo the last change."),

@@ -90,12 +90,13 @@ class Menu(_Dialog):
     def __init__(self, title: str, choices: Sequence[tuple[str, Callable[[], object]]], question: str = "") -> None:
         super().__init__(title)
         self._choices, self._question = choices, question
+        self._rows = Rows()
 
     def compose(self) -> ComposeResult:
         with self.box("enter or a digit chooses · esc cancels"):
             if self._question:
                 yield Label(label(self._question))
-            yield Rows()
+            yield self._rows
 
     def on_mount(self) -> None:
         accent = f"bold {palette_of(self.app).accent}"
@@ -103,7 +104,7 @@ class Menu(_Dialog):
             Text.assemble((f"{number if number < 10 else ' '}  ", accent), plain(words))
             for number, (words, _) in enumerate(self._choices, 1)
         ]
-        self.query_one(Rows).show(Table.of_lines(lines))
+        self._rows.show(Table.of_lines(lines))
 
     def on_key(self, event: events.Key) -> None:
         if event.key in [str(number) for number in range(1, min(9, len(self._choices)) + 1)]:
@@ -112,7 +113,7 @@ class Menu(_Dialog):
 
     @on(Rows.Chosen)
     def action_choose(self) -> None:
-        self._choose(self.query_one(Rows).cursor)
+        self._choose(self._rows.cursor)
 
     def _choose(self, number: int) -> None:
         if self.is_active:

@@ -2,6 +2,7 @@
 
 from textual.app import ComposeResult
 
+from tally_screens.background import Background
 from tally_screens.base import SnapshotScreen
 from tally_screens.drawing.diff import pools_table, segments_table, settings_table
 from tally_screens.model.snapshot import Snapshot
@@ -17,7 +18,8 @@ class DiffScreen(SnapshotScreen):
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
-        self._settings, self._pools = Rows(classes="pane minor"), Rows(classes="pane least")
+        self.background = Background(self)
+        self._settings, self._pools = Rows(classes="pane minor quiet"), Rows(classes="pane least quiet")
         self._segments = Rows(id="segments", classes="pane")
 
     def panes(self) -> ComposeResult:
@@ -29,4 +31,5 @@ class DiffScreen(SnapshotScreen):
         if (diff := self.snapshot.diff) is not None:
             self._settings.show(settings_table(diff, self.palette))
             self._pools.show(pools_table(diff, self.palette))
-            self._segments.show(segments_table(diff, self.palette))
+            palette = self.palette
+            self.background.start(lambda: [segments_table(diff, palette)], self._segments.show)

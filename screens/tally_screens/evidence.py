@@ -4,7 +4,9 @@ from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
 
+from tally_screens.background import Background
 from tally_screens.budget_keys import BudgetScreen
+from tally_screens.drawing.columns import Table
 from tally_screens.drawing.evidence import evidence_title, row_paragraphs, row_table, strategy_table
 from tally_screens.model.snapshot import Snapshot
 from tally_screens.model.subjects import Packed
@@ -25,6 +27,7 @@ class EvidenceScreen(BudgetScreen):
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
+        self.background = Background(self)
         self._strategies, self._rows = Rows(classes="pane minor"), Rows(id="rows", classes="pane")
         self._why = Prose(classes="pane minor")
 
@@ -38,15 +41,23 @@ class EvidenceScreen(BudgetScreen):
         if isinstance(packed := self.snapshot.subject, Packed) and (config := self.snapshot.config):
             self._strategies.show(strategy_table(packed, self.palette))
             self._strategies.set_title(evidence_title(packed, config))
-            self._rows.show(row_table(packed, self.palette))
+            palette = self.palette
+            self.background.start(lambda: [row_table(packed, palette)], self._draw_rows)
             self._rows.set_title(f"Rows {len(packed.rows):,}")
-            self._draw_row()
+
+    def leading_keys(self) -> tuple[str, ...]:
+        return "Window", "Halve", "Double", "Wire", "Type a reserve"
+
+    def _draw_rows(self, table: Table) -> None:
+        self._rows.show(table)
+        self._draw_row()
 
     def action_wire(self) -> None:
         self.app.push_screen(WireScreen(self.snapshot, self._strategies.cursor))
 
     @on(Rows.Moved, "#rows")
     def _draw_row(self) -> None:
-        if isinstance(packed := self.snapshot.subject, Packed) and packed.rows:
+        self._why.show([])
+        if isinstance(packed := self.snapshot.subject, Packed) and self._rows.cursor < len(packed.rows):
             self._why.border_title = f"Why row {self._rows.cursor:,}"
             self._why.show(row_paragraphs(packed, self._rows.cursor, self.palette))

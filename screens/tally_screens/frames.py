@@ -20,7 +20,9 @@ class FramesScreen(BudgetScreen):
     ABOUT = (
         "Declared is the provider's word. Canonical is the content's UTF-8 bytes / 4, rounded up: the protocol's "
         "budget token, and no model's count. Real is a tokenizer's count; c chooses another.\n"
-        "A result that declares more than its query allows is rejected whole, and none of its frames is fitted."
+        "B1: a result's frames declare no more than its query's max_tokens. B2: if they do, it is rejected whole, and none "
+        "of its frames is fitted. B3: each frame declares its canonical cost. B4: there are at most max_frames.\n"
+        "The safety factor is the real tokens for each budget token. A host divides its budget by it."
     )
     BUDGET = "none"
     BINDINGS = [Binding("enter", "choose", "Fit", tooltip="Fit this result's frames as scored segments.")]
@@ -28,6 +30,9 @@ class FramesScreen(BudgetScreen):
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
         self._verdict, self._rows, self._findings = Drawn(), Rows(classes="pane"), Prose(classes="pane minor")
+
+    def leading_keys(self) -> tuple[str, ...]:
+        return "Fit", "Counter"
 
     def panes(self) -> ComposeResult:
         self._rows.border_title, self._findings.border_title = "Results and their frames", "Violations"

@@ -1,6 +1,5 @@
 """The main screen: the segments, the pools, and the selected segment's reason and text."""
 
-from bisect import bisect_left
 from dataclasses import replace
 from functools import partial, reduce
 
@@ -10,7 +9,7 @@ from textual.binding import Binding
 from textual.containers import Container, Vertical
 from textual.widgets import Input
 
-from tally_engine import BpeCounter, Priority
+from tally_engine import Action, BpeCounter, Priority
 from tally_screens import editing
 from tally_screens.base import screen_named
 from tally_screens.budget_keys import BudgetScreen, following
@@ -27,6 +26,7 @@ from tally_screens.widgets.rows import Rows
 from tally_screens.widgets.text_pane import TextPane
 from tally_screens.widgets.why_pane import WhyPane
 
+_FEW_ROWS = 4
 _FIX_KEYS = [
     Binding(str(number), f"fix({number})", "Fix", show=False, key_display="1-9", tooltip="Apply that fix.")
     for number in range(1, 10)
@@ -38,14 +38,15 @@ class InspectorScreen(BudgetScreen):
         "Round 1 fits all segments to the window less the reserve. Round 2 fits each pool to its quota plus what "
         "it can borrow. Oldest goes first, then middle, then newest, the lowest score first. Pinned never goes.\n"
         "Select a dropped or cut row to see why, and press a fix's number to apply it. "
-        "Changes lie over the files until you save them.\n"
-        "• marks a row whose fate just changed. In a pool's bar, ▒ is borrowed and ░ is lent."
+        "Tab goes to the reason, where Enter shows all of it. Changes lie over the files until you save them.\n"
+        "• marks a row whose fate just changed. Rows of one group stay or go together. "
+        "In a pool's bar, ▒ is borrowed and ░ is lent."
     )
     BUDGET = "full"
     CSS_PATH = "inspector.tcss"
     AUTO_FOCUS = "#segments"
     BINDINGS = [
-        Binding("n", "next_lost(1)", "Next lost", tooltip="Go to the next dropped or cut segment."),
+        Binding("n", "next_lost(1)", "Next lost", show=False, tooltip="Go to the next dropped or cut segment."),
         Binding("N", "next_lost(-1)", "Previous lost", show=False, tooltip="Go to the previous one."),
         *_FIX_KEYS,
         Binding("enter", "zoom", "Text", tooltip="Fill the screen with the segment's text, or with this pane."),
@@ -75,7 +76,7 @@ class InspectorScreen(BudgetScreen):
         self._view = snapshot.view
         self._selected: str | None = None
         self._show_tokens = False
-        self._segments, self._pools = Rows(id="segments"), Rows(id="pools")
+        self._segments, self._pools = Rows(id="segments"), Rows(id="pools", classes="quiet")
         self._why, self._text = WhyPane(id="why"), TextPane(id="text")
         self._search = Input(placeholder="find in roles, pools and text", id="search", compact=True)
 
@@ -91,16 +92,24 @@ class InspectorScreen(BudgetScreen):
 
     def draw(self) -> None:
         snapshot, listing = self.snapshot, self.snapshot.listing
-        self._segments.show(segment_table(snapshot, self.palette), self._row_of(self._selected))
+        self._segments.show(segment_table(snapshot, self.palette), snapshot.row_of(self._selected))
         self._segments.set_title(_table_title(snapshot))
         self._pools.show(pool_table(listing, self.palette))
         self._pools.set_title("Pools" if snapshot.plan else "Pools · members and single loans not recorded")
         self._pools.display = self._pools.table.size > 0
+        self.set_class(listing is not None and listing.size + 2 * self._pools.table.size <= _FEW_ROWS, "-few")
         self._draw_selected()
+
+    def leading_keys(self) -> tuple[str, ...]:
+        snapshot = self.snapshot
+        keys = "Window", *["Next lost"] * bool(snapshot.lost_rows), "Text"
+        if snapshot.what_if:
+            return *keys, "Undo", *(("Export", "Save") if snapshot.talk else ("Save", "Export"))
+        return *keys, *(("Timeline", "Export") if snapshot.talk else ("Edit", "Verify"))
 
     def select(self, entry_id: str) -> None:
         self._selected = entry_id
-        if self._row_of(entry_id) is None:
+        if self.snapshot.row_of(entry_id) is None:
             self._look(View(self._view.sort))
         self.draw()
 
@@ -146,7 +155,8 @@ class InspectorScreen(BudgetScreen):
             self._search.value, self._search.display = "", False
             self._look(View(self._view.sort))
         else:
-            self.app.post_message(Choose(record=None))
+            if self.snapshot.subject or (self.snapshot.talk and self.snapshot.talk.records > 1):
+                self.app.post_message(Choose(record=None))
             super().action_back()
         self._segments.focus()
         self.refresh_bindings()
@@ -167,13 +177,8 @@ class InspectorScreen(BudgetScreen):
         self._look(replace(self._view, sort=following(self._view.sort)))
 
     def action_next_lost(self, direction: int) -> None:
-        listing, order, cursor = self.snapshot.listing, self.snapshot.order, self._segments.cursor
-        rows = ((cursor + direction * distance) % len(order) for distance in range(1, len(order) + 1))
-        row = next((row for row in rows if listing and listing.is_lost(order[row])), None)
-        if row is None:
+        if not self._segments.move_to_next(self.snapshot.lost_rows, direction):
             self.say("No segment here is dropped or cut.")
-        else:
-            self._segments.move_to(row)
 
     def action_tokens(self) -> None:
         if self.snapshot.plan and not isinstance(self.snapshot.plan.config.counter, BpeCounter):
@@ -209,7 +214,7 @@ class InspectorScreen(BudgetScreen):
         entry, listing = self._entry, self.snapshot.listing
         if entry and entry.segment and listing and listing.roster:
             group, edit = entry.segment.group, Edit(left_out=entry.row is not None)
-            ids = [str(s.id) for s in listing.roster.segments if s.group == group] if group else [entry.id]
+            ids = listing.roster.groups[group] if group else [entry.id]
             self.amend(lambda what_if: reduce(lambda so_far, each: so_far.with_edit(each, edit), ids, what_if))
 
     def action_pools(self) -> None:
@@ -231,10 +236,11 @@ class InspectorScreen(BudgetScreen):
         self.post_message(Save())
 
     def action_export(self) -> None:
+        packed = "the fitted request" if self.snapshot.talk else "the text that fitted"
         choices = [
             ("Write the report and its digest", Export("pair")),
             ("Write them with a seal", Export("sealed")),
-            ("Write what fitted, as `tally pack` does", Export("packed")),
+            (f"Write {packed}, as `tally pack` does", Export("packed")),
             ("Copy the command line", Copy("command")),
             ("Copy Python", Copy("python")),
         ]
@@ -244,13 +250,6 @@ class InspectorScreen(BudgetScreen):
     def _entry(self) -> Entry | None:
         listing, order = self.snapshot.listing, self.snapshot.order
         return listing.entry(order[self._segments.cursor]) if listing and order else None
-
-    def _row_of(self, entry_id: str | None) -> int | None:
-        listing, order = self.snapshot.listing, self.snapshot.order
-        position = listing.position_of(entry_id) if listing and entry_id else None
-        if position is None or position not in order:
-            return None
-        return bisect_left(order, position) if self.snapshot.view.sort is Sort.INDEX else order.index(position)
 
     def _look(self, view: View) -> None:
         self._view = view
@@ -262,7 +261,8 @@ class InspectorScreen(BudgetScreen):
         name = (f"#{entry.row.index} {entry.role}" if entry.row else entry.role) if entry else ""
         counter = plan.config.counter if plan and self._show_tokens else None
         tokens_of = counter if isinstance(counter, BpeCounter) else None
-        self._why.border_title = label(f"Why {name}")
+        is_lost = plan and entry and entry.row and entry.row.action is not Action.KEPT
+        self._why.border_title = label(f"Why {name}" + " · a fix's number applies it" * bool(is_lost))
         self._why.explain(self.snapshot.listing, entry)
         self._text.border_title = label(f"{'Tokens' if tokens_of else 'Text'} of {entry.id}" if entry else "Text")
         self._text.show(entry and entry.id, passages_of(entry) if entry else [], self.snapshot.view.query, tokens_of)

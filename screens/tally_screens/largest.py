@@ -22,7 +22,7 @@ class LargestScreen(BudgetScreen):
         super().__init__(snapshot)
         self.background = Background(self)
         self._segments = Rows(classes="pane")
-        self._pools, self._duplicates = Rows(classes="pane minor"), Rows(classes="pane minor")
+        self._pools, self._duplicates = Rows(classes="pane minor quiet"), Rows(classes="pane minor quiet")
         self._eaters: Eaters | None = None
 
     def panes(self) -> ComposeResult:

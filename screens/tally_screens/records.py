@@ -4,6 +4,7 @@ from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
 
+from tally_screens.background import Background
 from tally_screens.budget_keys import BudgetScreen
 from tally_screens.drawing.records import by_size, record_table, records_title
 from tally_screens.intents import Choose
@@ -19,6 +20,7 @@ class RecordsScreen(BudgetScreen):
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
+        self.background = Background(self)
         self._rows = Rows(classes="pane")
         self._records: list[Record] = []
 
@@ -26,10 +28,18 @@ class RecordsScreen(BudgetScreen):
         yield self._rows
 
     def draw(self) -> None:
-        if self.snapshot.talk and self.snapshot.talk.sizes:
-            self._records = by_size(self.snapshot)
-            self._rows.show(record_table(self._records, self.snapshot, self.palette))
-            self._rows.set_title(records_title(self.snapshot))
+        snapshot = self.snapshot
+
+        def show(result: tuple[list[Record], str]) -> None:
+            self._records, title = result
+            self._rows.show(record_table(self._records, snapshot, self.palette))
+            self._rows.set_title(title)
+
+        if snapshot.talk and snapshot.talk.sizes:
+            self.background.start(lambda: [(by_size(snapshot), records_title(snapshot))], show)
+
+    def leading_keys(self) -> tuple[str, ...]:
+        return "Open", "Type a window"
 
     @on(Rows.Chosen)
     def action_choose(self) -> None:

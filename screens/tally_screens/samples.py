@@ -33,7 +33,7 @@ class SamplesScreen(Screen[None]):
         self._welcome, self._rows, self._place = Drawn(classes="welcome"), Rows(classes="pane"), Drawn()
 
     def compose(self) -> ComposeResult:
-        self._rows.set_title("Samples")
+        self._rows.set_title("Samples · esc comes back here")
         yield from (self._welcome, self._rows, self._place, KeyBar())
 
     def on_mount(self) -> None:

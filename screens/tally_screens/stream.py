@@ -56,7 +56,7 @@ class StreamScreen(BudgetScreen):
         super().__init__(snapshot)
         self.background = Background(self)
         self._reserve, self._calls = Drawn(), Rows(id="calls", classes="pane minor")
-        self._tree, self._events = Rows(id="tree", classes="pane"), Rows(classes="pane")
+        self._tree, self._events = Rows(id="tree", classes="pane quiet"), Rows(classes="pane quiet")
         self._steps = Rows(id="steps", classes="pane")
         self._player = Player(self._steps)
         self._output: stream.OutputEstimate | None = None
@@ -69,6 +69,9 @@ class StreamScreen(BudgetScreen):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         about_the_window = action in ("window", "scale", "strategy") or parameters == ("window",)
         return not about_the_window and super().check_action(action, parameters)
+
+    def leading_keys(self) -> tuple[str, ...]:
+        return "Step", "Play", "Reserve", "Type a reserve"
 
     def draw(self) -> None:
         if isinstance(streamed := self.snapshot.subject, Streamed):

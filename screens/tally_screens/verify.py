@@ -7,13 +7,14 @@ from rich.text import Text
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
+from textual.events import DescendantFocus
 
 from tally_engine import ConfigError, FitConfig, Verification
 from tally_screens.background import Background
 from tally_screens.budget_keys import BudgetScreen
 from tally_screens.dialogs import Prompt
 from tally_screens.drawing.columns import Column, line, plain
-from tally_screens.drawing.pair import aligned_table, raw_table
+from tally_screens.drawing.pair import aligned_table, raw_table, row_values
 from tally_screens.drawing.verdicts import LEVELS, check_table, headline, values, verdict
 from tally_screens.intents import Amend, Export, NameProof, RetryOldRules, UseKey
 from tally_screens.model.pair import Pair, pair_of
@@ -26,6 +27,8 @@ from tally_screens.widgets.strips import wrapped
 
 _VERDICT = [Column("", 10), Column("", 13), Column("")]
 _MOST_CAUSES = 50
+_MOST_DETAIL_LINES = 4
+_BESIDE_THE_VALUES = 38
 
 
 def ask_for_key(accept: Callable[[str], object]) -> Prompt[str]:
@@ -46,12 +49,12 @@ class VerifyScreen(BudgetScreen):
     BUDGET = "none"
     AUTO_FOCUS = "#pair"
     BINDINGS = [
-        Binding("n", "mismatch(1)", "Next ✗", tooltip="Go to the next mismatch."),
+        Binding("n", "mismatch(1)", "Next ✗", show=False, tooltip="Go to the next mismatch."),
         Binding("N", "mismatch(-1)", "Previous", show=False, tooltip="Go to the previous one."),
         Binding("h", "hashes", "Hashes", tooltip="Show whole hashes, or short ones."),
         Binding("f", "raw", "Raw", tooltip="Show the files' own text, or the aligned rows."),
         Binding("a", "adopt", "Adopt", tooltip="Adopt the report's window, reserve, counter, strategy and pools."),
-        Binding("8", "retry", "0.8 rules", tooltip="Recompute under the rules of tally 0.8."),
+        Binding("8", "retry", "Old rules", tooltip="Recompute under the rules of tally 0.8."),
         Binding("K", "key", "Key", tooltip="Type the seal's key."),
         Binding("O", "name", "Files", show=False, tooltip="Name the report, digest and seal to check."),
         Binding("L", "seal", "Seal", show=False, tooltip="Write the current plan's report, digest and seal."),
@@ -74,7 +77,7 @@ class VerifyScreen(BudgetScreen):
 
     def panes(self) -> ComposeResult:
         self._causes.border_title = "Likely cause"
-        yield from (self._verdicts, self._causes, self._checks, self._detail, self._rows)
+        yield from (self._verdicts, self._causes, self._checks, self._rows, self._detail)
 
     def draw(self) -> None:
         result = self._result
@@ -91,6 +94,12 @@ class VerifyScreen(BudgetScreen):
             return bool(self._result and self._result.report and self._result.recomputed is False)
         return super().check_action(action, parameters)
 
+    def leading_keys(self) -> tuple[str, ...]:
+        result = self._result
+        if result is None:
+            return ("Files", "Seal")
+        return *["Next ✗"] * (not result.ok), "Adopt", "Old rules", *["Key"] * (result.sealed is None), "Hashes", "Raw"
+
     def action_mismatch(self, direction: int) -> None:
         if not self._rows.move_to_next(self._failed_rows(), direction):
             self.say("No row has a mismatch.")
@@ -102,7 +111,7 @@ class VerifyScreen(BudgetScreen):
     def action_raw(self) -> None:
         self._raw = not self._raw
         self._draw_pair(self._pair)
-        self._rows.move_to(next(iter(self._failed_rows()), 0))
+        self._rows.move_to(self._telling_row() or 0)
 
     def action_adopt(self) -> None:
         if self._result and (report := self._result.report):
@@ -135,9 +144,10 @@ class VerifyScreen(BudgetScreen):
         self.post_message(Export("sealed"))
 
     def _failed_rows(self) -> list[int]:
-        if self._raw:
-            return sorted({line - 1 for file, line in self._pair.failed_lines if file != "seal"})
-        return [number for number, row in enumerate(self._pair.rows) if row.failed]
+        return self._pair.failed_raw_rows if self._raw else self._pair.failed_rows
+
+    def _telling_row(self) -> int | None:
+        return next(iter(self._pair.failed_raw_rows), None) if self._raw else self._pair.telling_row
 
     def _verdict_lines(self, width: int) -> Iterator[Text]:
         yield from wrapped(self, headline(self.snapshot, self.palette), width)
@@ -153,18 +163,22 @@ class VerifyScreen(BudgetScreen):
         causes = [*pair.causes[:_MOST_CAUSES], *["and more"] * (len(pair.causes) > _MOST_CAUSES)]
         self._causes.show(plain(cause, palette.warning) for cause in causes)
         self._causes.display = bool(causes)
-        self._checks.show(check_table(pair.checks, palette, full_hashes=self._full_hashes))
+        last_line = max(len(pair.report_lines), len(pair.digest_lines)) + 1
+        self._checks.show(check_table(pair.checks, last_line, palette, full_hashes=self._full_hashes))
         self._checks.set_title(f"Checks · {failures:,} failed · {len(pair.checks) - failures:,} passed")
         self._rows.set_title("Report and digest" + " · raw" * self._raw)
         table = raw_table(pair, palette) if self._raw else aligned_table(pair, palette, full_hashes=self._full_hashes)
-        self._rows.show(table, next(iter(self._failed_rows()), None) if was_sound else None)
+        self._rows.show(table, self._telling_row() if was_sound else None)
         self._draw_detail()
 
     @on(Rows.Moved, "#pair")
     def _follow_row(self) -> None:
         cursor = self._rows.cursor
+        self._draw_detail()
         if self._raw:
             lines: tuple[int | None, ...] = cursor + 1, cursor + 1
+        elif cursor >= len(self._pair.rows):
+            return
         else:
             lines = self._pair.rows[cursor].report_line, self._pair.rows[cursor].digest_line
         places = set(zip(("report", "digest"), lines, strict=True))
@@ -172,13 +186,19 @@ class VerifyScreen(BudgetScreen):
         self._checks.move_to(next(numbers, self._checks.cursor))
 
     @on(Rows.Moved, "#checks")
+    @on(DescendantFocus)
     def _draw_detail(self) -> None:
-        """The selected check's values in full, where its row cannot hold them."""
-        check = self._pair.checks[self._checks.cursor] if self._pair.checks else None
-        texts = list(values(check, self.palette, self._full_hashes)) if check else []
+        """The selected row's values in full, or else the selected check's, where its line cannot hold them."""
+        pair, palette = self._pair, self.palette
+        on_a_row = self.focused is self._rows and pair.rows and not self._raw
+        of_row = (
+            list(row_values(pair.rows[self._rows.cursor], palette, full_hashes=self._full_hashes)) if on_a_row else []
+        )
+        of_check = list(values(pair.checks[self._checks.cursor], palette, self._full_hashes)) if pair.checks else []
 
         def lines(width: int) -> list[Text]:
-            fits = sum(text.cell_len for text in texts) < width // 2
-            return [] if fits else [part for text in texts for part in wrapped(self, text, width)]
+            fits = sum(text.cell_len for text in of_check) < width - _BESIDE_THE_VALUES
+            texts = of_row or ([] if fits else of_check)
+            return [part for text in texts for part in wrapped(self, text, width)][:_MOST_DETAIL_LINES]
 
         self._detail.show(lines)

@@ -1,5 +1,6 @@
 """The app: intents and changed files in, snapshots out."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -29,6 +30,8 @@ from tally_tui.snapshots import Request
 if TYPE_CHECKING:
     from tally_tui.live.keeping import Keeper
 
+_PATIENCE_SECONDS = 0.3
+
 
 class TallyApp(App[str]):
     """It exits with a message if the inputs could never be read."""
@@ -50,6 +53,7 @@ class TallyApp(App[str]):
         self._session = session
         self._offer_samples = offer_samples
         self._answered: Request | None = None
+        self._awaited_since: float | None = None
         self._not_live: str | None = None
         self._quitting: Screen[None] | None = None
 
@@ -78,6 +82,7 @@ class TallyApp(App[str]):
 
     def _start(self) -> None:
         self.run_worker(self.watcher.run())
+        self.set_interval(_PATIENCE_SECONDS, self._own_up_to_delay)
         if self._offer_samples:
             from tally_screens.samples import SamplesScreen
             from tally_tui.samples_index import samples
@@ -94,6 +99,7 @@ class TallyApp(App[str]):
         """Change the request, and have a snapshot made for it."""
         self.request = replace(self.request, what_if=self.history.present, retry_0_8=retry_0_8, **changes)
         self.worker.submit(self.request)
+        self._awaited_since = self._awaited_since or time.monotonic()
 
     def say(self, message: str, *, bad: bool = False) -> None:
         self.notify(visible(message), severity="error" if bad else "information", markup=False)
@@ -113,6 +119,8 @@ class TallyApp(App[str]):
         self.push_screen(self._quitting)
 
     def on_taken(self, message: Taken) -> None:
+        if message.request.invocation.paths != self.request.invocation.paths:
+            return
         snapshot, first = message.snapshot, not self.snapshot.is_read
         if first and not snapshot.is_read:
             self.exit(snapshot.stale)
@@ -120,15 +128,13 @@ class TallyApp(App[str]):
         if message.interest:
             self.watcher.follow(message.interest)
         self._answered, self.config_now = message.request, message.config
+        self._awaited_since = None if message.request is self.request else time.monotonic()
         self._show(snapshot)
         if first:
-            home, *above = screens_for(self.snapshot)
-            if not isinstance(self.screen_stack[1], home):
-                self.switch_screen(home(self.snapshot))
-            for screen in above:
-                self.push_screen(screen(self.snapshot))
+            self._go_home()
 
     def on_progressed(self, message: Progressed) -> None:
+        self._awaited_since = None
         if isinstance(self.screen, SnapshotScreen):
             self.screen.show_progress((message.done, message.total))
 
@@ -183,12 +189,20 @@ class TallyApp(App[str]):
             place = {"turn": None} | place
         self.ask(invocation=replace(self.request.invocation, **place))
         if place.get("record"):
-            self.push_screen(screen_named("inspector")(replace(self.snapshot, listing=None, order=())))
+            self.push_screen(screen_named("inspector")(replace(self.snapshot, listing=None, order=(), lost_rows=())))
 
     def on_open(self, intent: intents.Open) -> None:
-        self._offer_samples = False
-        self.switch_screen(screen_named("inspector")(self.snapshot))
-        self.ask(invocation=Invocation((intent.path,)))
+        """The samples stay below, for Escape. Changes last until another one is opened."""
+        if any(isinstance(screen, SnapshotScreen) for screen in self.screen_stack):
+            return
+        invocation = Invocation((intent.path,))
+        if invocation.paths != self.request.invocation.paths:
+            self.history = History()
+        self.worker.stop()
+        self.worker = Worker(Session(invocation), self.post_message)
+        self._offer_samples, self.request, self.snapshot = False, Request(invocation), Snapshot(intent.path)
+        self.push_screen(screen_named("inspector")(self.snapshot))
+        self.ask()
 
     @on(intents.Save)
     @on(intents.Export)
@@ -196,6 +210,25 @@ class TallyApp(App[str]):
     @on(intents.NameProof)
     def _keep(self, intent: intents.Save | intents.Export | intents.Copy | intents.NameProof) -> None:
         self.keeper.serve(intent)
+
+    def _own_up_to_delay(self) -> None:
+        """A key whose answer takes long must not look ignored."""
+        since = self._awaited_since
+        if since and time.monotonic() - since > _PATIENCE_SECONDS and self.snapshot.is_read:
+            self.on_progressed(Progressed(0, 0))
+
+    def _go_home(self) -> None:
+        """Until the inputs are read, their kind is not known, and the inspector stands in for their own screen."""
+        home, *above = screens_for(self.snapshot)
+        stand_in = next((screen for screen in self.screen_stack if isinstance(screen, SnapshotScreen)), None)
+        if stand_in is None or (isinstance(stand_in, home) and not above):
+            return
+        while self.screen is not stand_in:
+            self.pop_screen()
+        if not isinstance(stand_in, home):
+            self.switch_screen(home(self.snapshot))
+        for screen in above:
+            self.push_screen(screen(self.snapshot))
 
     def _show(self, snapshot: Snapshot) -> None:
         self.snapshot = replace(snapshot, not_live=self._not_live)

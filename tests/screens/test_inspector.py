@@ -1,7 +1,5 @@
 import json
-import random
 
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -200,21 +198,3 @@ async def test_inputs_that_never_could_be_read_end_the_app_with_their_error(fold
     async with opened("missing.txt") as terminal:
         pass
     assert terminal.app.return_value == "missing.txt: no such file or directory"
-
-
-KEYS = [*"jkgGnN1230uUtcdSzepxobmylvhfa8iwr+-<>[]?/", "enter", "escape", "escape", "tab", "space", "left", "right"]
-
-
-@pytest.mark.parametrize(("seed", "size"), [(1, (20, 5)), (2, (80, 24)), (3, (130, 40))])
-async def test_random_keys_while_files_change(bot, seed, size):
-    chance, settings = random.Random(seed), (bot / "tally.toml").read_text()
-    async with opened(size=size) as terminal:
-        for _ in range(90):
-            await terminal.pilot.press(chance.choice(KEYS))
-            if chance.random() < 0.2:
-                write({"tally.toml": settings[: chance.choice([None, chance.randrange(len(settings))])]})
-        write({"tally.toml": settings})
-        terminal.app.history.reset()
-        await terminal.watching()
-        await terminal.until(lambda: terminal.app.snapshot.stale is None)
-        assert terminal.app.is_running

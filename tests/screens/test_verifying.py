@@ -53,7 +53,6 @@ async def test_a_planted_digit_is_found_live(bot):
         assert "VERIFIED" in terminal.text
         edit("report.txt", "warranty 103", "warranty 108")
         await terminal.shows("FAILED")
-        await terminal.press("n", "n")
         row = next(line for line in reversed(terminal.lines) if "▶" in line)
         assert "kept 108 warranty" in row
         assert "kept 103 warranty" in row

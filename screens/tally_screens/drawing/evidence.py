@@ -34,7 +34,7 @@ def strategy_table(packed: Packed, palette: Palette) -> Table:
 
     figure = max([5, *(digits(packing.window) for packing in packed.packings)])
     columns = [Column("strategy", 10), Column("", _BAR), Column("rows", 5, True), Column("score", 7, True)]
-    columns += [Column("wire", figure, True), Column("left", figure, True), Column("in the order chosen")]
+    columns += [Column("wire", figure, True), Column("left", figure, True), Column("order chosen")]
     return Table.of(columns, len(packed.packings), cells)
 
 
@@ -48,7 +48,8 @@ def row_table(packed: Packed, palette: Palette) -> Table:
         )
         return [str(number), score_text(row["score"]), *(fate[number] for fate in fates), words]
 
-    columns = [Column("row", 4, True), Column("score", 6, True), *(Column(p.select, 15) for p in packed.packings)]
+    width = max([10, *(text.cell_len for fate in fates for text in fate.values())])
+    columns = [Column("row", 4, True), Column("score", 6, True), *(Column(p.select, width) for p in packed.packings)]
     return Table.of([*columns, Column("id")], len(packed.rows), cells, "There are no rows.")
 
 

@@ -42,7 +42,8 @@ def largest_segments(eaters: Eaters, palette: Palette) -> Table:
         share = _share(row.tokens, row.original_tokens, top, plan, palette)
         return [*share, palette.fate(row.action), f"#{row.index} {row.role}"]
 
-    return Table.of([*_columns(plan), Column("fate", FATE_WIDTH), Column("segment")], len(eaters.by_size), cells)
+    columns = [*_columns(plan), Column("fate", FATE_WIDTH), Column("segment")]
+    return Table.of(columns, len(eaters.by_size), cells, "There are no segments.")
 
 
 def largest_pools(plan: Plan, palette: Palette) -> Table:

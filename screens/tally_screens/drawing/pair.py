@@ -1,5 +1,7 @@
 """A report and its digest side by side."""
 
+from collections.abc import Iterator
+
 from rich.text import Text
 
 from tally_engine import Action, ReportRow
@@ -13,13 +15,17 @@ from tally_screens.model.pair import Pair, PairRow
 _FULL_HASH = 64
 _BESIDE_A_HASH = 11
 _NARROWEST_REPORT = 24
+_WIDTH_FOR_FULL_HASHES = 130
 
 
 def aligned_table(pair: Pair, palette: Palette, *, full_hashes: bool) -> Table:
-    digits = _FULL_HASH if full_hashes else SHORT_HASH
     numbers = max(4, len(str(max(len(pair.report_lines), len(pair.digest_lines)))))
 
+    def hash_digits(width: int) -> int:
+        return _FULL_HASH if full_hashes and width >= _WIDTH_FOR_FULL_HASHES else SHORT_HASH
+
     def columns(width: int) -> list[Column]:
+        digits = hash_digits(width)
         fixed = [Column("", 1), Column("#", numbers, True), Column("line", numbers, True)]
         fixed += [Column("line", numbers, True), Column("digest", digits + _BESIDE_A_HASH)]
         room = width - sum((column.width or 0) + 2 for column in fixed)
@@ -28,7 +34,7 @@ def aligned_table(pair: Pair, palette: Palette, *, full_hashes: bool) -> Table:
         return [*fixed[:3], report, *fixed[3:], Column("fresh assembly", None if fresh else 0)]
 
     def row(number: int, width: int) -> Text:
-        return line(columns(width), _cells(pair.rows[number], pair.has_fresh, digits, palette))
+        return line(columns(width), _cells(pair.rows[number], pair.has_fresh, hash_digits(width), palette))
 
     def heading(width: int) -> Text:
         return line(columns(width), [column.title for column in columns(width)])
@@ -59,6 +65,20 @@ def raw_table(pair: Pair, palette: Palette) -> Table:
         return line(columns(width), [column.title for column in columns(width)])
 
     return Table(size, row, heading, "There is no report or digest to show.")
+
+
+def row_values(row: PairRow, palette: Palette, *, full_hashes: bool) -> Iterator[Text]:
+    """What the table may have no room for: how the fresh assembly differs, and whole hashes."""
+    stated, fresh = _report_words(row.report), _report_words(row.fresh)
+    if row.failed and fresh and stated != fresh:
+        yield Text.assemble(("report ", palette.muted), differences(stated or "no row", fresh, palette))
+        yield Text.assemble(("fresh  ", palette.muted), differences(fresh, stated, palette))
+    if isinstance(row.digest, DigestRow) and (hashed := row.digest.sha256):
+        again = row.fresh_hash or hashed
+        if full_hashes or (again != hashed and stated == fresh):
+            yield Text.assemble(("digest ", palette.muted), differences(hashed, again, palette))
+            if again != hashed:
+                yield Text.assemble(("fresh  ", palette.muted), differences(again, hashed, palette))
 
 
 def _mark(failed: bool, palette: Palette) -> Text:
@@ -96,7 +116,7 @@ def _cells(row: PairRow, has_fresh: bool, digits: int, palette: Palette) -> list
 def _report_words(row: ReportRow | str | None) -> str:
     if not isinstance(row, ReportRow):
         return row or ""
-    why = f" ({row.reason})" * (row.action is Action.DROPPED)
+    why = f" ({row.reason.removeprefix('dropped ')})" * (row.action is Action.DROPPED)
     return f"{FATES[row.action][1]} {tokens_text(row)} {row.role} {row.priority}{why}"
 
 

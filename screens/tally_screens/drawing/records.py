@@ -7,7 +7,7 @@ from tally_screens.drawing.palette import Palette
 from tally_screens.model.snapshot import Snapshot
 from tally_screens.model.talk import Record
 
-_BAR = 12
+_BAR = 8
 
 
 def by_size(snapshot: Snapshot) -> list[Record]:

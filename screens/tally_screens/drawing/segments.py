@@ -22,7 +22,7 @@ _EXPENDABLE = ("group", "score", "pool", "priority")
 def segment_table(snapshot: Snapshot, palette: Palette, *, previews: bool = True) -> Table:
     listing = snapshot.listing
     if listing is None:
-        return Table.of_lines([])
+        return Table.of_lines([], "" if snapshot.is_read and snapshot.stale else "Reading and counting…")
     columns, order = _columns(snapshot), snapshot.order
 
     within = cache(partial(_within, columns))
@@ -34,7 +34,8 @@ def segment_table(snapshot: Snapshot, palette: Palette, *, previews: bool = True
     def heading(width: int) -> Text:
         return line(within(width), [column.title for column in columns])
 
-    return Table(len(order), row, heading, "No segment matches. Escape shows them all.")
+    empty = "No segment matches. Escape shows them all." if listing.size else "There are no segments."
+    return Table(len(order), row, heading, empty)
 
 
 def tokens_text(row: ReportRow) -> str:

@@ -22,8 +22,10 @@ def title_line(snapshot: Snapshot, palette: Palette, width: int, state: Text | N
 
 
 def liveness(snapshot: Snapshot, palette: Palette, progress: tuple[int, int] | None) -> Text:
+    """A `progress` out of 0 is work of no known length."""
     if progress:
-        return Text(f"◌ counting {progress[0] * 100 // max(1, progress[1])}%", palette.warning)
+        done, total = progress
+        return Text(f"◌ counting {done * 100 // total}%" if total else "◌ working", palette.warning)
     if snapshot.stale:
         return Text("■ stale", f"bold {palette.bad}")
     if snapshot.not_live:
@@ -46,6 +48,8 @@ def proof_badges(snapshot: Snapshot, palette: Palette) -> Text:
             badges.append(Text(f"{name} ✗ {failure.file} line {failure.line}", f"bold {palette.bad}"))
         elif passed is None:
             badges.append(Text(f"{name} ? not checked", palette.muted))
+        elif level == "sealed" and result.consistent is False:
+            badges.append(Text(f"{name} ≈ digest only", palette.warning))
         elif level == "consistent" and not (result.sealed or result.recomputed):
             badges.append(Text(f"{name} ≈ unproven", palette.warning))
         else:

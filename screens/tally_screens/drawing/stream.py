@@ -95,14 +95,14 @@ def reserve_lines(
     """A reserve of 0 is none at all."""
     so_far = output.tokens_after(steps)
     reported = "" if output.reported is None else f"{output.reported:,} provider-reported"
-    unseen = f"its {more:,} more are charged first" if (more := (output.reported or 0) - output.tokens) > 0 else ""
+    unseen = (
+        f"the other {more:,} are taken to come first" if (more := (output.reported or 0) - output.tokens) > 0 else ""
+    )
     yield joined([f"output {so_far:,} of {output.tokens:,} tokens, estimated", reported, unseen])
     smallest = output.smallest_reserve
-    needed = (
-        "it has not finished, so what it needs is not known" if smallest is None else f"{smallest:,} lets it finish"
-    )
+    needed = "what it needs is unknown, as it has not finished" if smallest is None else f"{smallest:,} lets it finish"
     if not reserve:
-        yield plain(f"no reserve is set (r): {needed}", palette.muted)
+        yield plain(f"no reserve is set · {needed}", palette.muted)
     elif cut := output.cut_off(reserve, call.key if call else None):
         yield plain(f"✂ a reserve of {reserve:,} runs out {cut} · {needed}", palette.warning)
     else:

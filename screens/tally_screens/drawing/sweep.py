@@ -31,7 +31,8 @@ def sweep_table(plan: Plan, fits: Sequence[Plan], palette: Palette, *, by_pool: 
         marks = ("▼" if fit.config.window == plan.config.window else "!" if fit.overflow else " " for fit in fits)
         return Text.assemble(("pool" if by_pool else "segment").ljust(NAME_WIDTH), ("".join(marks), palette.warning))
 
-    return Table(len(plan.pools if by_pool else plan.segments), row, heading, "No pools. Press o for the segments.")
+    empty = "No pools. Press o for the segments." if by_pool else "There are no segments."
+    return Table(len(plan.pools if by_pool else plan.segments), row, heading, empty)
 
 
 def sweep_axis(fits: Sequence[Plan], palette: Palette) -> list[Text]:

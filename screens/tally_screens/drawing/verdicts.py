@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 
 from rich.text import Text
@@ -18,7 +19,7 @@ _HASH = re.compile(r"\b[0-9a-f]{64}\b")
 _MEANINGS = {
     "consistent": "The files agree. Anyone could have written both.",
     "sealed": "A holder of this key vouched. It does not say who.",
-    "recomputed": "These inputs give both files, used or not.",
+    "recomputed": "These inputs give both files, sent or not.",
 }
 _FAILURES = {
     "consistent": "A file was edited or damaged. Either may be right.",
@@ -57,6 +58,8 @@ def verdict(level: str, snapshot: Snapshot, palette: Palette) -> tuple[Text, Tex
     meaning = (_MEANINGS if passed else _FAILURES)[level]
     if passed and level == "consistent" and not (result.sealed or result.recomputed):
         state = Text("≈ passed", palette.warning)
+    elif passed and level == "sealed" and result.consistent is False:
+        state, meaning = Text("≈ passed", palette.warning), "It vouches for the digest, not for this report."
     elif passed and level == "recomputed" and result.plan and result.plan.config.compat:
         meaning = f"Matched under the {result.plan.config.compat} rules. {meaning}"
     return state, plain(meaning)
@@ -75,16 +78,16 @@ def _needs(level: str, snapshot: Snapshot) -> str:
     return " and ".join(needs) or "a well-formed report and digest"
 
 
-def check_table(checks: Sequence[Check], palette: Palette, *, full_hashes: bool) -> Table:
+def check_table(checks: Sequence[Check], last_line: int, palette: Palette, *, full_hashes: bool) -> Table:
     def cells(number: int) -> list[Cell]:
         check = checks[number]
         mark = Text("✓", palette.good) if check.passed else Text("✗", f"bold {palette.bad}")
         name = plain(check.name, palette.muted if check.passed else f"bold {palette.bad}")
-        return [mark, name, f"{check.file} {check.line}", Text(", ").join(values(check, palette, full_hashes))]
+        return [mark, name, f"{check.file}:{check.line}", Text(", ").join(values(check, palette, full_hashes))]
 
-    place = max((len(f"{check.file} {check.line}") for check in checks), default=0)
+    place = len(f"report:{last_line}")
     columns = [Column("", 1), Column("check", 17), Column("line", place), Column("values")]
-    return Table.of(columns, len(checks), cells, "Nothing has been checked.")
+    return replace(Table.of(columns, len(checks), cells, "Nothing has been checked."), heading=None)
 
 
 def values(check: Check, palette: Palette, full_hashes: bool) -> Iterator[Text]:

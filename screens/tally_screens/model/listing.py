@@ -102,8 +102,10 @@ class Listing:
     def position_of(self, entry_id: str) -> int | None:
         return self.roster.position_of.get(entry_id) if self.roster else self._report_positions.get(entry_id)
 
-    def is_lost(self, position: int) -> bool:
-        return self.actions[position] in (Action.DROPPED, Action.TRUNCATED)
+    def lost_among(self, positions: Sequence[int]) -> list[int]:
+        """The places in `positions` of the segments that are dropped or cut."""
+        lost = Action.DROPPED, Action.TRUNCATED
+        return list(compress(count(), map(lost.__contains__, map(self.actions.__getitem__, positions))))
 
     @cached_property
     def actions(self) -> Sequence[Action | None]:

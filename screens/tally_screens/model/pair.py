@@ -33,16 +33,26 @@ class Pair:
     report_lines: list[str]
     digest_lines: list[str]
     failed_lines: frozenset[tuple[str, int]]
+    #: The numbers of the `rows` that fail, and of the raw lines, from 0.
+    failed_rows: list[int]
+    failed_raw_rows: list[int]
+    #: The first failed row, unless a later one shows better what was changed.
+    telling_row: int | None
 
 
 def pair_of(result: Verification | None) -> Pair:
     if result is None:
-        return Pair([], (), [], False, [], [], frozenset())
+        return Pair([], (), [], False, [], [], frozenset(), [], [], None)
     report_lines, digest_lines = _lines(result.report_text), _lines(result.digest_text)
     failed = frozenset((check.file, check.line) for check in result.problems)
     rows = [*_header(result, report_lines, failed), *_segments(result, len(report_lines), failed)]
     checks = sorted(result.checks, key=lambda check: check.passed)
-    return Pair(checks, result.causes, rows, result.plan is not None, report_lines, digest_lines, failed)
+    wrong = [number for number, row in enumerate(rows) if row.failed]
+    wrong_raw = sorted({line - 1 for file, line in failed if file != "seal"})
+    # A total or a hash of the whole only follows from the change. A segment's own row is its place.
+    telling = min(wrong, key=lambda at: (not rows[at].label, rows[at].report is None), default=None)
+    has_fresh = result.plan is not None
+    return Pair(checks, result.causes, rows, has_fresh, report_lines, digest_lines, failed, wrong, wrong_raw, telling)
 
 
 def _lines(text: str | None) -> list[str]:
@@ -61,7 +71,9 @@ def _header(result: Verification, lines: list[str], failed: frozenset[tuple[str,
         for number, text in enumerate(lines[: lines.index("[kept]")], 1):
             now = counterparts[number - 1] if number <= len(counterparts) else None
             wrong = ("report", number) in failed or (result.plan is not None and now != text)
-            if wrong or not text.startswith(("tally-", "[pools]")):
+            if text == "[pools]" and not wrong and lines[number] != "[kept]":
+                rows.append(PairRow("", "[pools] quota asked used borrowed lent", number))
+            elif wrong or not text.startswith(("tally-", "[pools]")):
                 rows.append(PairRow("", text, number, fresh=now, failed=wrong))
     return rows
 

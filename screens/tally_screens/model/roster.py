@@ -68,6 +68,15 @@ class Roster:
         return {segment.id: position for position, segment in enumerate(self.segments)}
 
     @cached_property
+    def groups(self) -> dict[str, list[str]]:
+        """The ids of each group's members."""
+        groups: dict[str, list[str]] = {}
+        for segment in self.segments:
+            if segment.group is not None:
+                groups.setdefault(segment.group, []).append(str(segment.id))
+        return groups
+
+    @cached_property
     def score_width(self) -> int:
         """The length of the longest score, or 0 if none is set."""
         scores = {segment.score for segment in self.segments} - {0}
@@ -75,7 +84,7 @@ class Roster:
 
     @cached_property
     def group_width(self) -> int:
-        return max(map(len, map(group_label, {segment.group for segment in self.segments} - {None})), default=0)
+        return max(map(len, map(group_label, self.groups)), default=0)
 
 
 def group_label(group: str | None) -> str:

@@ -1,5 +1,6 @@
 """All that the screens draw, frozen at one moment."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -33,6 +34,9 @@ class Snapshot:
     listing: Listing | None = None
     #: The positions that the table shows under `view`.
     order: Sequence[int] = ()
+    #: The table's rows that are dropped or cut, and each position's row, unless `order` ascends.
+    lost_rows: Sequence[int] = ()
+    sorted_rows: Mapping[int, int] | None = None
     view: View = field(default_factory=View)
     #: The settings and segments as files and flags give them, and the changes that lie over them.
     base: FitConfig | None = None
@@ -70,6 +74,16 @@ class Snapshot:
     @property
     def plan(self) -> Plan | None:
         return self.listing.plan if self.listing else None
+
+    def row_of(self, entry_id: str | None) -> int | None:
+        """Where the table shows this segment, if it does."""
+        position = self.listing.position_of(entry_id) if self.listing and entry_id else None
+        if position is None:
+            return None
+        if self.sorted_rows is not None:
+            return self.sorted_rows.get(position)
+        row = bisect_left(self.order, position)
+        return row if position in self.order[row : row + 1] else None
 
     def original(self, segment_id: str) -> Edit:
         """What can be edited of a segment, as the files give it."""

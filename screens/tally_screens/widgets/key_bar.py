@@ -1,5 +1,7 @@
 """The line of keys at the bottom. Unlike `Footer` it never cuts a key in half, nor hides help and quit."""
 
+from collections.abc import Callable, Sequence
+
 from rich.style import Style
 from rich.text import Text
 from textual import events
@@ -14,6 +16,10 @@ _GAP = "  "
 
 
 class KeyBar(Drawn):
+    def __init__(self, leading: Callable[[], Sequence[str]] = tuple) -> None:
+        super().__init__()
+        self._leading = leading
+
     def on_mount(self) -> None:
         self.screen.bindings_updated_signal.subscribe(self, lambda _: self.show(self._keys))
         self.app.theme_changed_signal.subscribe(self, lambda _: self.show(self._keys))
@@ -24,10 +30,11 @@ class KeyBar(Drawn):
             self.app.simulate_key(key)
 
     def _keys(self, width: int) -> list[Text]:
+        bindings = [active.binding for active in self.screen.active_bindings.values()]
+        leading = (binding for name in self._leading() for binding in bindings if binding.description == name)
         shown: dict[str, Binding] = {}
-        for active in self.screen.active_bindings.values():
-            if active.binding.show:
-                shown.setdefault(active.binding.description, active.binding)
+        for binding in (*leading, *(binding for binding in bindings if binding.show)):
+            shown.setdefault(binding.description, binding)
         right = joined((self._key(binding) for binding in shown.values() if binding.action in _ALWAYS), _GAP)
         keys, room = [], width - right.cell_len
         for binding in shown.values():

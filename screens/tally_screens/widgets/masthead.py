@@ -33,7 +33,6 @@ class Masthead(Drawn):
         if listing and self._budget != "none":
             yield budget_bar(listing, palette, width)
             yield from self._figures(snapshot, listing, width)
-            yield from flowed((plain(fact, palette.accent) for fact in snapshot.facts), width, " · ")
         for banner in alarms(snapshot, palette):
             yield from wrapped(self, banner, width)[:_MOST_LINES_A_BANNER]
         if notes := list(remarks(snapshot, palette)):
@@ -45,10 +44,13 @@ class Masthead(Drawn):
         shares, totals, badges = legend(listing, palette), summary(listing, palette), proof_badges(snapshot, palette)
         window, *others = (plain(words, palette.muted) for words in settings(listing))
         both = joined([window, *others])
+        facts = flowed((plain(fact, palette.accent) for fact in snapshot.facts), width, " · ")
         if max(shares.cell_len + both.cell_len, totals.cell_len + badges.cell_len) + 2 < width:
-            return [spread(shares, both, width), spread(totals, badges, width)]
+            return [spread(shares, both, width), spread(totals, badges, width), *facts]
         if self._budget == "brief":
-            return _beside([totals], [window], width)
+            return _beside([totals, *facts], [window], width)
+        if facts:
+            return _beside([shares, totals, *facts], [window, joined(others), badges], width)
         return _beside([shares, totals, badges], [window, joined(others)], width)
 
 

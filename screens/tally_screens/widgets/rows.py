@@ -1,5 +1,6 @@
 """A table with a cursor that draws only the rows in view."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -23,6 +24,8 @@ _MOST_ROWS_KEPT = 500
 
 
 class Rows(ScrollView, can_focus=True, inherit_bindings=False):
+    """With the class `quiet`, its cursor shows only while it has the focus."""
+
     COMPONENT_CLASSES = {"rows--cursor"}
     BINDINGS = [
         Binding("down,j", "move(1)", "Down", show=False),
@@ -82,9 +85,9 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
 
     def move_to_next(self, rows: Sequence[int], direction: int) -> bool:
         """Go to the next of the ascending `rows`, round the end if need be. False if there are none."""
-        ahead = (row for row in rows[::direction] if (row - self.cursor) * direction > 0)
         if rows:
-            self.move_to(next(ahead, rows[::direction][0]))
+            at = bisect_right(rows, self.cursor) if direction > 0 else bisect_left(rows, self.cursor) - 1
+            self.move_to(rows[at % len(rows)])
         return bool(rows)
 
     def action_move(self, rows: int) -> None:
@@ -119,7 +122,7 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
                 self._drawn = {}
             self._drawn[number, width] = self._with_strip(table.row(number, width - _GUTTER), width)
         row, line = self._drawn[number, width]
-        if number != self.cursor:
+        if number != self.cursor or (self.has_class("quiet") and not self.has_focus):
             return line
         highlight = Style(bgcolor=self.get_component_rich_style("rows--cursor").bgcolor)
         return strip(self, Text.assemble("▶ ", row), width, highlight)
