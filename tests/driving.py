@@ -83,9 +83,10 @@ class Terminal:
 
 
 @asynccontextmanager
-async def opened(*arguments, size=(160, 48), invocation=None, **options):
+async def opened(*arguments, size=(160, 48), invocation=None, settled=True, **options):
     invocation = invocation or inspect.make_context("tally", list(map(str, arguments))).params["invocation"]
     async with TallyApp(Session(invocation), **options).run_test(size=size, notifications=True) as pilot:
         terminal = Terminal(pilot)
-        await terminal.settle()
+        if settled:
+            await terminal.settle()
         yield terminal

@@ -17,6 +17,9 @@ from tally_screens.theming import palette_of
 from tally_screens.widgets.key_bar import KeyBar
 from tally_screens.widgets.masthead import Budget, Masthead
 
+_CRAMPED_LINES = 18
+_TINY_LINES = 10
+
 
 def screen_named(name: str) -> type["SnapshotScreen"]:
     """A screen's module is imported only when it is opened, which spares the first frame."""
@@ -71,6 +74,11 @@ class SnapshotScreen(Screen[None]):
 
     def on_mount(self) -> None:
         self.app.theme_changed_signal.subscribe(self, lambda _: self.show(self.snapshot))
+
+    def on_resize(self) -> None:
+        """Unlike breakpoints, these classes come on top of `-short`."""
+        self.set_class(self.size.height < _CRAMPED_LINES, "-cramped")
+        self.set_class(self.size.height < _TINY_LINES, "-tiny")
 
     def on_screen_resume(self) -> None:
         # A pane that is filled during its first layout would keep the height that it had when empty.

@@ -20,8 +20,9 @@ class FramesScreen(BudgetScreen):
     ABOUT = (
         "Declared is the provider's word. Canonical is the content's UTF-8 bytes / 4, rounded up: the protocol's "
         "budget token, and no model's count. Real is a tokenizer's count; c chooses another.\n"
-        "B1: a result's frames declare no more than its query's max_tokens. B2: if they do, it is rejected whole, and none "
-        "of its frames is fitted. B3: each frame declares its canonical cost. B4: there are at most max_frames.\n"
+        "B1: a result's frames declare no more than its query's max_tokens. B2: if they do, it is rejected whole, "
+        "and none of its frames is fitted. B3: each frame declares its canonical cost. "
+        "B4: there are at most max_frames.\n"
         "The safety factor is the real tokens for each budget token. A host divides its budget by it."
     )
     BUDGET = "none"

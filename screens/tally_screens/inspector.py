@@ -53,7 +53,7 @@ class InspectorScreen(BudgetScreen):
         Binding("T", "open('timeline')", "Timeline", tooltip="See the context grow, turn by turn."),
         Binding("C", "open('cache')", "Cache", tooltip="See how much of each turn a prompt cache would hold."),
         Binding("W", "open('wire')", "Wire", tooltip="Read the wire as it is sent."),
-        Binding("e", "edit", "Edit", tooltip="Change the segment's priority, score or pool, or the selected pool."),
+        Binding("e", "edit", "Edit", tooltip="Change a segment's priority, score or pool, or change a pool."),
         Binding("v", "open('verify')", "Verify", tooltip="Check the report, digest and seal."),
         Binding("slash", "find", "Find", tooltip="Search roles, pools and text."),
         Binding("d", "only", "Filter", tooltip="Next filter: dropped or cut, kept, changed, all."),

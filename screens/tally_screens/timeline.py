@@ -47,6 +47,8 @@ class TimelineScreen(BudgetScreen):
         yield from (self._picture, self._rows)
 
     def draw(self) -> None:
+        if self.snapshot.stale:
+            self._turn = None
         if (talk := self.snapshot.talk) and talk.conversation:
             self.background.start(lambda: [talk.timeline()], self._draw_timeline)
 

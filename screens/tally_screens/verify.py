@@ -53,7 +53,7 @@ class VerifyScreen(BudgetScreen):
         Binding("N", "mismatch(-1)", "Previous", show=False, tooltip="Go to the previous one."),
         Binding("h", "hashes", "Hashes", tooltip="Show whole hashes, or short ones."),
         Binding("f", "raw", "Raw", tooltip="Show the files' own text, or the aligned rows."),
-        Binding("a", "adopt", "Adopt", tooltip="Adopt the report's window, reserve, counter, strategy and pools."),
+        Binding("a", "adopt", "Adopt", tooltip="Adopt the report's budget, counter, strategy and pools."),
         Binding("8", "retry", "Old rules", tooltip="Recompute under the rules of tally 0.8."),
         Binding("K", "key", "Key", tooltip="Type the seal's key."),
         Binding("O", "name", "Files", show=False, tooltip="Name the report, digest and seal to check."),

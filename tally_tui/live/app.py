@@ -132,6 +132,9 @@ class TallyApp(App[str]):
         self._show(snapshot)
         if first:
             self._go_home()
+        elif snapshot.stale and self.request.invocation.turn:
+            # A log that was shortened or replaced may never have that turn again.
+            self.ask(invocation=replace(self.request.invocation, turn=None))
 
     def on_progressed(self, message: Progressed) -> None:
         self._awaited_since = None

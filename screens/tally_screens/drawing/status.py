@@ -18,7 +18,8 @@ _MOST_CHANGES_NAMED = 6
 def title_line(snapshot: Snapshot, palette: Palette, width: int, state: Text | None = None) -> Text:
     left = Text.assemble(("tally", f"bold {palette.accent}"), "  ", plain(snapshot.title, "bold"))
     counter = counter_label(snapshot.listing.report, palette) if snapshot.listing else ""
-    return spread(left, joined([counter, state or ""], "   "), width)
+    right = joined([counter, state or ""], "   ")
+    return spread(left, state if state and right.cell_len + len("tally ") > width else right, width)
 
 
 def liveness(snapshot: Snapshot, palette: Palette, progress: tuple[int, int] | None) -> Text:

@@ -58,5 +58,5 @@ def _beside(lines: list[Text], extras: list[Text], width: int) -> list[Text]:
     """Each extra at the end of the first line that has room for it, or else on a line of its own."""
     for extra in filter(None, extras):
         at = next((at for at, line in enumerate(lines) if line.cell_len + extra.cell_len + 2 <= width), len(lines))
-        lines[at : at + 1] = [spread(lines[at] if at < len(lines) else Text(), extra, width)]
+        lines[at : at + 1] = [spread(lines[at], extra, width) if at < len(lines) else extra]
     return lines
