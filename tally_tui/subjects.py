@@ -58,7 +58,8 @@ class Subjects:
         counter = config.counter if config.counter.exact else cl100k()
         real = [[counter.count(frame.content) for frame in result.frames] for result in audit.results]
         contents = (frame.content for result in audit.results for frame in result.frames)
-        return Audited(audit, real, counter.name, wire.needed_safety_factor(contents, counter))
+        places = [(number, frame) for number, counts in enumerate(real) for frame in (None, *range(len(counts)))]
+        return Audited(audit, real, counter.name, wire.needed_safety_factor(contents, counter), places)
 
     def _streamed(self, config: FitConfig) -> Streamed:
         from tally_engine.stream import OutputEstimate

@@ -6,7 +6,7 @@ from textual.binding import Binding
 
 from tally_screens.budget_keys import BudgetScreen
 from tally_screens.drawing.columns import plain
-from tally_screens.drawing.frames import audit_lines, frame_places, frame_table
+from tally_screens.drawing.frames import audit_lines, frame_table
 from tally_screens.intents import Choose
 from tally_screens.model.snapshot import Snapshot
 from tally_screens.model.subjects import Audited
@@ -50,7 +50,7 @@ class FramesScreen(BudgetScreen):
     @on(Rows.Chosen)
     def action_choose(self) -> None:
         if isinstance(audited := self.snapshot.subject, Audited) and audited.audit.results:
-            number, _ = frame_places(audited)[self._rows.cursor]
+            number, _ = audited.places[self._rows.cursor]
             if audited.audit.results[number].segments:
                 self.post_message(Choose(record=number + 1))
             else:

@@ -33,10 +33,11 @@ def _from_variables(variables: dict[str, str]) -> Palette:
     dark = color("background").brightness < 0.5
     return Palette(
         good=color("text-success").hex6,
-        warning=color("text-warning").hex6,
+        # The theme's own amber is too pale to read on a light background.
+        warning=color("text-warning").darken(0 if dark else 0.15).hex6,
         bad=color("text-error" if dark else "error").hex6,
         accent=color("text-primary" if dark else "primary").hex6,
-        muted=washed("foreground", 0.6),
+        muted=washed("foreground", 0.6 if dark else 0.7),
         alarm=on("error"),
         caution=on("warning"),
         tints=tuple(f"on {washed(name, 0.35)}" for name in ("primary", "success", "warning", "error")),

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 _Result = TypeVar("_Result")
 _MOST_LINES_SHOWN = 200
+_LONGEST_LINE_SHOWN = 2000
 
 
 def _path(text: str) -> Path:
@@ -173,7 +175,8 @@ class Keeper:
         self._app.copy_to_clipboard(text)
         lines = text.splitlines()
         more = [f"… and {len(lines) - _MOST_LINES_SHOWN:,} more lines"] * (len(lines) > _MOST_LINES_SHOWN)
-        page = [plain(line) for line in (*lines[:_MOST_LINES_SHOWN], *more)]
+        shortened = (line[:_LONGEST_LINE_SHOWN] + "…" * (len(line) > _LONGEST_LINE_SHOWN) for line in lines)
+        page = [plain(line) for line in (*islice(shortened, _MOST_LINES_SHOWN), *more)]
         self._app.push_screen(Page(f"{title} · sent to the terminal's clipboard", page))
 
     def _write(

@@ -79,6 +79,27 @@ async def test_a_log_that_loses_the_chosen_turn_is_followed_again(folder):
         assert "STALE" not in terminal.text
 
 
+async def test_a_reserve_that_holds_only_the_first_call_says_so():
+    async with opened(SAMPLES / "tool-stream/capture.sse", "--reserve", 232) as terminal:
+        assert "232 holds this call, but not the whole output" in terminal.text
+
+
+async def test_copied_code_is_whole_though_a_long_line_is_shown_short(folder):
+    write({"dump.jsonl": json.dumps({"text": "word " * 20_000 + "last"})})
+    async with opened("dump.jsonl") as terminal:
+        await terminal.press("E", "5")
+        assert "…" in terminal.pane("Prose")
+        assert "word last" in terminal.app.clipboard
+
+
+async def test_going_to_the_top_of_no_text_is_harmless(bot):
+    async with opened() as terminal:
+        await terminal.press("/")
+        await terminal.type("nowhere to be found")
+        await terminal.press("enter", "g", "+", "escape")
+        assert "No segment matches" in terminal.text
+
+
 def held_back(monkeypatch):
     """Snapshots wait while the event is clear."""
     go, take = threading.Event(), Snapshots.take

@@ -28,14 +28,8 @@ def audit_lines(audited: Audited, palette: Palette) -> Iterator[Text]:
         yield plain(words, "" if enough else palette.warning)
 
 
-def frame_places(audited: Audited) -> list[tuple[int, int | None]]:
-    """For each row of the table, its result and its frame. A result's own row has none."""
-    results = enumerate(audited.audit.results)
-    return [(number, frame) for number, result in results for frame in (None, *range(len(result.frames)))]
-
-
 def frame_table(audited: Audited, palette: Palette) -> Table:
-    places = frame_places(audited)
+    places = audited.places
 
     def cells(row: int) -> list[Cell]:
         number, position = places[row]

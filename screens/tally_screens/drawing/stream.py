@@ -106,9 +106,9 @@ def reserve_lines(
     elif cut := output.cut_off(reserve, call.key if call else None):
         yield plain(f"✂ a reserve of {reserve:,} runs out {cut} · {needed}", palette.warning)
     else:
-        yield plain(
-            f"a reserve of {reserve:,} holds all that arrived of it · {needed}", palette.good if smallest else ""
-        )
+        held = "this call, but not the whole output" if smallest and reserve < smallest else "all that has arrived"
+        enough = smallest is not None and reserve >= smallest
+        yield plain(f"a reserve of {reserve:,} holds {held} · {needed}", palette.good if enough else "")
 
 
 def reserve_bar(output: stream.OutputEstimate, steps: int, reserve: int, palette: Palette, width: int) -> Text:

@@ -26,6 +26,8 @@ class Audited:
     counter: str
     #: The real tokens for each budget token of all the content.
     factor: float | None
+    #: For each row of the table, its result and its frame. A result's own row has none.
+    places: Sequence[tuple[int, int | None]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -87,8 +87,9 @@ class TextPane(Widget, can_focus=True):
         self.action_move(pages * max(1, self.size.height - 1))
 
     def action_start(self) -> None:
-        self._top = _Place(0)
-        self.refresh()
+        if self._passages:
+            self._top = _Place(0)
+            self.refresh()
 
     def action_end(self) -> None:
         if self._passages:
