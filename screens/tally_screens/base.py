@@ -17,6 +17,9 @@ from tally_screens.theming import palette_of
 from tally_screens.widgets.key_bar import KeyBar
 from tally_screens.widgets.masthead import Budget, Masthead
 
+_CRAMPED_LINES = 18
+_TINY_LINES = 10
+
 
 def screen_named(name: str) -> type["SnapshotScreen"]:
     """A screen's module is imported only when it is opened, which spares the first frame."""
@@ -48,6 +51,7 @@ class SnapshotScreen(Screen[None]):
         self.selected: str | None = None
         self.on_selected: Callable[[str], object] = lambda _: None
         self._masthead = Masthead(self.BUDGET)
+        self._offered: object = None
 
     @property
     def palette(self) -> Palette:
@@ -59,13 +63,22 @@ class SnapshotScreen(Screen[None]):
     def draw(self) -> None:
         raise NotImplementedError
 
+    def leading_keys(self) -> tuple[str, ...]:
+        """The names of the keys that matter most now. A narrow key bar has room for little else."""
+        return ()
+
     def compose(self) -> ComposeResult:
         yield self._masthead
         yield from self.panes()
-        yield KeyBar()
+        yield KeyBar(self.leading_keys)
 
     def on_mount(self) -> None:
         self.app.theme_changed_signal.subscribe(self, lambda _: self.show(self.snapshot))
+
+    def on_resize(self) -> None:
+        """Unlike breakpoints, these classes come on top of `-short`."""
+        self.set_class(self.size.height < _CRAMPED_LINES, "-cramped")
+        self.set_class(self.size.height < _TINY_LINES, "-tiny")
 
     def on_screen_resume(self) -> None:
         # A pane that is filled during its first layout would keep the height that it had when empty.
@@ -77,11 +90,12 @@ class SnapshotScreen(Screen[None]):
 
     def show(self, snapshot: Snapshot) -> None:
         """A screen that is covered draws when it comes back."""
-        was, self.snapshot = self.snapshot, snapshot
+        self.snapshot = snapshot
         if self.is_laid_out and self.is_current:
             self.show_progress(None)
             self.draw()
-            if (was.plan is None, was.base is None) != (snapshot.plan is None, snapshot.base is None):
+            if self._offered != (offered := (snapshot.plan is None, snapshot.base is None, self.leading_keys())):
+                self._offered = offered
                 self.refresh_bindings()
 
     def show_progress(self, progress: tuple[int, int] | None) -> None:
@@ -96,7 +110,9 @@ class SnapshotScreen(Screen[None]):
         for active in self.active_bindings.values():
             if active.binding.tooltip and active.node is not self.app:
                 first.setdefault(active.binding.tooltip, active.binding)
-        yield from sorted(first.values(), key=lambda binding: binding.action in ("notes", "back", "help", "app.quit"))
+        common = "notes", "back", "help", "app.quit"
+        own = {binding.tooltip for binding in Binding.make_bindings(self.BINDINGS)}
+        yield from sorted(first.values(), key=lambda binding: (binding.action in common, binding.tooltip not in own))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action != "back" or self.app.screen_stack[1:2] != [self]

@@ -18,12 +18,15 @@ _MOST_CHANGES_NAMED = 6
 def title_line(snapshot: Snapshot, palette: Palette, width: int, state: Text | None = None) -> Text:
     left = Text.assemble(("tally", f"bold {palette.accent}"), "  ", plain(snapshot.title, "bold"))
     counter = counter_label(snapshot.listing.report, palette) if snapshot.listing else ""
-    return spread(left, joined([counter, state or ""], "   "), width)
+    right = joined([counter, state or ""], "   ")
+    return spread(left, state if state and right.cell_len + len("tally ") > width else right, width)
 
 
 def liveness(snapshot: Snapshot, palette: Palette, progress: tuple[int, int] | None) -> Text:
+    """A `progress` out of 0 is work of no known length."""
     if progress:
-        return Text(f"◌ counting {progress[0] * 100 // max(1, progress[1])}%", palette.warning)
+        done, total = progress
+        return Text(f"◌ counting {done * 100 // total}%" if total else "◌ working", palette.warning)
     if snapshot.stale:
         return Text("■ stale", f"bold {palette.bad}")
     if snapshot.not_live:
@@ -46,6 +49,8 @@ def proof_badges(snapshot: Snapshot, palette: Palette) -> Text:
             badges.append(Text(f"{name} ✗ {failure.file} line {failure.line}", f"bold {palette.bad}"))
         elif passed is None:
             badges.append(Text(f"{name} ? not checked", palette.muted))
+        elif level == "sealed" and result.consistent is False:
+            badges.append(Text(f"{name} ≈ digest only", palette.warning))
         elif level == "consistent" and not (result.sealed or result.recomputed):
             badges.append(Text(f"{name} ≈ unproven", palette.warning))
         else:
