@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tally_tui.inputs.disk import Disk, check_segment_count, located, shown
+from tally_tui.inputs.disk import Disk, InputError, check_segment_count, located, shown
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -45,9 +45,12 @@ class Search:
     def files(self, root: Path) -> list[Path]:
         """The matches in order of path. Outside a repository, `.gitignore` counts from `root` down."""
         found: list[Path] = []
-        for path in self._walk(self._folder, self._closure({0}), self._inherited_rules(root)):
-            found.append(path)
-            check_segment_count(len(found))
+        try:
+            for path in self._walk(self._folder, self._closure({0}), self._inherited_rules(root)):
+                found.append(path)
+                check_segment_count(len(found))
+        except RecursionError:
+            raise InputError(f"{shown(self._folder)}: its folders are nested too deeply") from None
         return sorted(found, key=str)
 
     def _walk(self, folder: Path, states: set[int], rules: _Rules) -> Iterator[Path]:

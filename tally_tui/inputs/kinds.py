@@ -49,7 +49,8 @@ _CONFIG_KEYS = {"window", "reserve", "truncate", "counter", "vocab", "compat", "
 _SSE_START = re.compile(r"\s*(?:data|event|id|retry)?:")
 _JSON_START = re.compile(r"\s*[\[{]")
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
-_FIRST_RECORD = re.compile(r'\s*\[?\s*(\{)\s*"(\w+)"')
+# Possessive, or a long run of white space would be tried at every split.
+_FIRST_RECORD = re.compile(r'\s*+\[?\s*+(\{)\s*"(\w+)"')
 _SEGMENT_KEYS = {"priority", "text", "pool"}
 _REQUEST_KEYS = {"messages", "contents", "conversations", "input", "model", "role"}
 _TELLING_KEY = re.compile(f'"(?:{"|".join(_REQUEST_KEYS | _SEGMENT_KEYS)})"\\s*:')
@@ -103,7 +104,7 @@ def _json_kind(start: bytes, head: str, named_json: bool, document: Callable[[],
 
     if chat.detect_log(start):
         return Kind.LOG
-    if not _JSON_START.match(head):
+    if not head.strip():
         return Kind.TEXT
     try:
         parsed = document()

@@ -69,6 +69,9 @@ class Inputs:
                 settings = replace(settings, window=max(record.window for record in self.talk.sizes) or None)
             return settings.config(load_counter(settings.counter, disk))
         if by_model:
+            if settings.reserve is None and (asked := conversation.output_limit or 0) >= conversation.window:
+                cause = f"its output limit of {asked:,} leaves no room in the model's window of {conversation.window:,}"
+                raise InputError(f"{shown(self.path)}: {cause}; give --window or --reserve")
             own = conversation.config(reserve=settings.reserve)
             settings = Settings(window=own.window, reserve=own.reserve).over(settings)
         return settings.config(conversation.counter)
