@@ -1,5 +1,6 @@
 """The `tally` command. A command's module is imported only when it runs."""
 
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -54,6 +55,11 @@ class _Tally(click.Group):
     def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[str, click.Command | None, list[str]]:
         if args[0] in _MODULE_OF:
             return args[0], self.get_command(ctx, args[0]), args[1:]
+        if args[0].isalpha() and not os.path.lexists(args[0]):
+            from difflib import get_close_matches
+
+            for near in get_close_matches(args[0].lower(), _MODULE_OF, n=1, cutoff=0.7):
+                raise click.UsageError(f"{args[0]}: no such file or command; did you mean {near!r}?")
         return "", _command("looking", "inspect"), args
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

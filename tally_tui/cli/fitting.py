@@ -45,7 +45,7 @@ def fit(invocation: Invocation, as_json: bool, require: tuple[str, ...], fail_on
         loans = {"loans": [asdict(loan) for loan in plan.loans]}
         write_json(_report_json(plan.report) | loans | totals(session.fit()))
     else:
-        write(plan.render())
+        write_users_bytes(plan.render().encode())
     if failures:
         raise TallyError("; ".join(failures))
 

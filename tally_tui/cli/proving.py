@@ -47,7 +47,11 @@ def verify(invocation: Invocation, as_json: bool) -> None:
     session = Session(invocation)
     files = session.inputs.proof
     if files.report is None or files.digest is None:
-        raise InputError("verify needs --report FILE and --digest FILE, or a [verify] table in tally.toml")
+        needs = "verify needs --report FILE and --digest FILE, or a [verify] table in tally.toml"
+        if session.inputs.names_proof and invocation.paths:
+            missing = "report" if files.report is None else "digest"
+            needs += f"; none of the named files starts as a {missing} does, so it may be empty or damaged"
+        raise InputError(needs)
     if invocation.proof.key is not None and files.seal is None:
         raise InputError("--key and --key-file need --seal: without one, there is nothing for a key to check")
     proof = read_proof(files, session.disk)

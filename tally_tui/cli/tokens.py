@@ -59,27 +59,32 @@ def count(invocation: Invocation, as_json: bool, explain: bool) -> None:
         complain("note", " ".join([f"{provider_count(talk) or talk.conversation.label}.", *talk.conversation.reasons]))
     counts = [tokens + segment.overhead for tokens, segment in zip(segments.counts(counter), segments, strict=True)]
     pieces = [piece for segment in segments for piece in _with_pieces(counter).pieces(segment.data)] if explain else []
+    # A template may leave out what it has no place for, so a wire can be smaller than its parts.
+    listing = session.fit(_unrationed(session))
+    total = listing.wire.tokens if listing.wire else sum(counts)
+    if total < sum(counts):
+        warn([f"this is the wire's count; its parts add up to {sum(counts):,}"])
     if as_json:
-        result: dict[str, object] = {"counter": counter.name, "exact": counter.exact, "total": sum(counts)}
+        result: dict[str, object] = {"counter": counter.name, "exact": counter.exact, "total": total}
         result["segments"] = [{"role": s.role, "tokens": tokens} for s, tokens in zip(segments, counts, strict=True)]
         if explain:
             result["pieces"] = [{"text": p.data.decode(errors="replace"), "tokens": p.tokens} for p in pieces]
-        write_json(result | totals(session.fit(_unrationed(session))))
+        write_json(result | totals(listing))
     elif explain:
         lines = [f"piece\t{p.tokens}\t{visible(p.data.decode(errors='replace').translate(_ESCAPES))}\n" for p in pieces]
         if overhead := sum(segment.overhead for segment in segments):
             lines.append(f"overhead\t{overhead}\n")
-        write("".join(lines) + f"total\t{sum(counts)}\n")
+        write("".join(lines) + f"total\t{total}\n")
     else:
-        write(f"{sum(counts)}\n")
+        write(f"{total}\n")
 
 
 @command(*INPUT_FLAGS)
 def encode(invocation: Invocation) -> None:
     """Print the token ids, on one line for each segment."""
-    _, plan = _read(invocation)
+    session, plan = _read(invocation)
     tokens = _with_tokens(plan.config.counter)
-    for segment in plan.segments:
+    for segment in session.roster.present:
         write(" ".join(map(str, tokens.encode(segment.data))) + "\n")
 
 
