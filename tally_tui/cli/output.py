@@ -16,7 +16,10 @@ _WIDTH_OF_A_PIPE = 100
 
 def write(output: str | bytes, stream: TextIO | None = None) -> None:
     buffer = (stream or sys.stdout).buffer
-    buffer.write(output.encode() if isinstance(output, str) else output)
+    rest = memoryview(output.encode() if isinstance(output, str) else output)
+    # Unbuffered, a full disk or closed pipe takes a part, and only the next write fails.
+    while rest:
+        rest = rest[buffer.write(rest) :]
     buffer.flush()
 
 

@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import sys
@@ -5,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tally_tui.cli import output
 from tally_tui.inputs.kinds import HEAD_BYTES, Kind, detect
 from tests.support import local_model, write
 
@@ -71,3 +73,13 @@ def test_verify_says_which_file_it_did_not_find(run, bot):
 
 def test_a_mistyped_command_names_the_near_one(run):
     assert run("verfy").error == "error: verfy: no such file or command; did you mean 'verify'?"
+
+
+def test_output_is_whole_when_the_stream_takes_a_part_at_a_time():
+    class Narrow(io.BytesIO):
+        def write(self, data):
+            return super().write(data[:3])
+
+    stream = io.TextIOWrapper(Narrow())
+    output.write("a whole report", stream)
+    assert stream.buffer.getvalue() == b"a whole report"
