@@ -19,6 +19,13 @@ def notes(session: Session) -> Iterator[str]:
         yield "no --query is given, so the wire holds an empty one"
 
 
+def command_notes(session: Session) -> Iterator[str]:
+    """For a command that checks nothing."""
+    yield from notes(session)
+    if session.inputs.names_proof:
+        yield "a report, digest or seal is no segment, and was left out; `--format text` reads it as text"
+
+
 def totals(listing: Listing) -> dict[str, object]:
     """For JSON: what a report does not say of a conversation or a wire."""
     known: dict[str, object] = {}

@@ -93,7 +93,8 @@ class Session:
         key = roster, config, inputs.settings.separator, id(conversation)
         known_key, listing = self._listings.get(bool(what_if), (None, None))
         if listing is None or known_key != key:
-            prepared.counts(config.counter, progress)
+            with located(inputs.title):
+                prepared.counts(config.counter, progress)
             self._latest = prepared
             listing = Listing.fitted(config, roster, prepared, conversation, inputs.settings.separator)
             self._listings[bool(what_if)] = key, listing

@@ -55,10 +55,11 @@ class Terminal:
 
     async def settle(self):
         """Wait until the screen answers the latest request and no background work is left."""
-        for _ in range(3):
+        quiet_rounds = 0
+        while quiet_rounds < 3:
             await self.pilot.pause(0)
+            quiet_rounds = quiet_rounds + 1 if self._is_idle() else 0
             await self.until(self._is_idle)
-        await self.pilot.pause(0)
 
     async def until(self, condition):
         deadline = time.monotonic() + _PATIENCE_SECONDS
@@ -77,7 +78,11 @@ class Terminal:
     def _is_idle(self):
         if not self.app.is_running or self.app._exit:
             return True
+        if any(pump.message_queue_size for screen in self.app.screen_stack for pump in (self.app, screen)):
+            return False
         nodes = self.app.screen.walk_children(with_self=True)
+        if any(not node.is_mounted or node.message_queue_size for node in nodes):
+            return False
         ready = self.app.is_idle and getattr(self.app.screen, "is_laid_out", True)
         return ready and not any(hasattr(node, "background") and node.background.busy for node in nodes)
 

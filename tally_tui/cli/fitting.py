@@ -11,7 +11,7 @@ from tally_engine.advice.wording import listed
 from tally_screens.model.listing import Listing
 from tally_tui.cli.flags import INPUT_FLAGS, command, json_flag
 from tally_tui.cli.output import warn, write, write_json, write_users_bytes
-from tally_tui.facts import notes, totals
+from tally_tui.facts import command_notes, totals
 from tally_tui.inputs.disk import located
 from tally_tui.inputs.invocation import Invocation
 from tally_tui.inputs.select import select
@@ -24,7 +24,7 @@ from tally_tui.session import Session
 def fitted(invocation: Invocation) -> tuple[Session, Plan]:
     session = Session(invocation)
     plan = session.plan()
-    warn(notes(session))
+    warn(command_notes(session))
     return session, plan
 
 
@@ -67,12 +67,13 @@ def pack(invocation: Invocation, as_json: bool, output: Path | None) -> None:
     """
     session = Session(invocation)
     settings = session.inputs.settings
-    if settings.separator is None and not as_json and str(settings.counter).startswith("hf:"):
+    joins = not as_json and session.inputs.talk is None
+    if joins and settings.separator is None and str(settings.counter).startswith("hf:"):
         settings = session.reload(
             replace(invocation, settings=replace(invocation.settings, separator=NEWLINE))
         ).settings
     data, warnings = packed(session.fit(), settings.separator, as_list=as_json)
-    warn([*notes(session), *warnings])
+    warn([*command_notes(session), *warnings])
     if output is None or str(output) == "-":
         write_users_bytes(data)
     else:

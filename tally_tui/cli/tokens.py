@@ -12,7 +12,7 @@ from tally_screens.model.safe import visible
 from tally_screens.model.whatif import WhatIf
 from tally_tui.cli.flags import COUNTER_FLAGS, INPUT_FLAGS, PREAMBLE, command, json_flag
 from tally_tui.cli.output import complain, warn, write, write_json, write_users_bytes
-from tally_tui.facts import notes, provider_count, totals
+from tally_tui.facts import command_notes, provider_count, totals
 from tally_tui.inputs.counters import load_counter
 from tally_tui.inputs.disk import STDIN, Disk, InputError, located, shown
 from tally_tui.inputs.disk import decode as decode_text
@@ -28,7 +28,7 @@ def _read(invocation: Invocation) -> tuple[Session, tally.Plan]:
     sources = tuple(source for source in invocation.sources if source is not PREAMBLE)
     session = Session(replace(invocation, sources=sources, settings=_BOUNDLESS.over(invocation.settings)))
     plan = session.plan(_unrationed(session))
-    warn(notes(session))
+    warn(command_notes(session))
     return session, plan
 
 

@@ -31,6 +31,7 @@ from tally_tui.inputs.schema import FieldError, checked, parsed
 
 _SOURCE_KINDS: tuple[SourceKind, ...] = ("file", "text", "glob", "segments", "request", "frames")
 _SEGMENT_KEYS = ("role", "priority", "pool", "score", "truncate", "group")
+_DEEP_KEY = re.compile(r"""^[ \t]*+\[*+(?:[ \t]*+[\w"'-]++[ \t]*+\.){200}""", re.MULTILINE)
 _KEYS_OF = {"request": ("format", "record", "turn"), "frames": ("record",)}
 
 
@@ -235,6 +236,10 @@ class _Reader:
 
 
 def _parse_toml(text: str) -> dict[str, Any]:
+    # tomllib takes quadratic time and memory over the parts of a dotted key.
+    if deep := _DEEP_KEY.search(text):
+        line = text.count("\n", 0, deep.start()) + 1
+        raise InputError(f"line {line}: the TOML is nested too deeply")
     try:
         return tomllib.loads(text)
     except RecursionError:

@@ -51,7 +51,8 @@ class Conversations:
                 known = self._requests[slot] = _Requests(options, document)
             with located(shown(source.path)):
                 talk = known.talk(source, progress)
-        check_segment_count(len(talk.conversation.segments) if talk.conversation else 0)
+        with located(shown(source.path)):
+            check_segment_count(len(talk.conversation.segments) if talk.conversation else 0)
         return talk
 
     def _is_log(self, source: Source) -> bool:
@@ -132,6 +133,8 @@ class _Log:
             self._log, self._talk = self._reader.feed(data, progress), None
         if self._talk is None or self._talk.turn != source.turn:
             log = self._log
+            if log.format is None and log.damaged:
+                raise InputError(f"this is no agent log: line {log.damaged[0].line}: {log.damaged[0].problem}")
             conversation = _localized(log.conversation(source.turn), self.options)
             self._talk = Talk(conversation, lambda: log.timeline, source.turn, log=log, notes=tuple(_log_notes(log)))
         return self._talk

@@ -8,6 +8,7 @@ from typing import Any
 
 from tally_engine import wire
 from tally_engine.wire.json_wire import JsonObject
+from tally_engine.wire.rows import checked_claims, checked_rows
 from tally_tui.inputs.disk import Disk, InputError, check_segment_count, decode, located, shown
 from tally_tui.inputs.json_values import json_records, json_values
 
@@ -16,11 +17,11 @@ _TOKENIZER = "tokenizer_from"
 
 
 def read_rows(path: Path, disk: Disk) -> tuple[JsonObject, ...]:
-    return _read_checked(path, disk, wire.checked_rows)
+    return _read_checked(path, disk, checked_rows)
 
 
 def read_claims(path: Path, disk: Disk) -> tuple[JsonObject, ...]:
-    return _read_checked(path, disk, wire.checked_claims)
+    return _read_checked(path, disk, checked_claims)
 
 
 def _read_checked(

@@ -141,6 +141,10 @@ class Invocation:
     old_report: Path | None = None
 
     @property
+    def asks_for_a_fit(self) -> bool:
+        return bool(self.record or self.turn or set(self.flags[::2]) - {"--format"})
+
+    @property
     def reads_stdin(self) -> bool:
         named = [*map(Path, self.paths), *(source.path for source in self.sources), self.settings.counter]
         return STDIN in (*named, *vars(self.proof).values())

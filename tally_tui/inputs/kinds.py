@@ -100,7 +100,9 @@ def _is_segment_list(head: str) -> bool:
 
 
 def _json_kind(start: bytes, head: str, named_json: bool, document: Callable[[], Any]) -> Kind:
-    from tally_engine import chat, wire
+    from tally_engine import chat
+    from tally_engine.wire.audit import looks_like_envelopes
+    from tally_engine.wire.rows import looks_like_evidence
 
     if chat.detect_log(start):
         return Kind.LOG
@@ -115,8 +117,8 @@ def _json_kind(start: bytes, head: str, named_json: bool, document: Callable[[],
     items = parsed if isinstance(parsed, list) else [parsed]
     if chat.detect_format(parsed):
         return Kind.REQUEST
-    if wire.looks_like_envelopes(items):
+    if looks_like_envelopes(items):
         return Kind.FRAMES
     if items and isinstance(items[0], dict) and isinstance(items[0].get("text"), str):
         return Kind.SEGMENTS
-    return Kind.EVIDENCE if wire.looks_like_evidence(items) else Kind.OTHER_JSON
+    return Kind.EVIDENCE if looks_like_evidence(items) else Kind.OTHER_JSON

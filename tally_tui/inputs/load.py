@@ -88,7 +88,7 @@ class Loader:
         proof = invocation.proof.over(ProofFiles(**named.proof))
         names_proof = bool(proof.report or proof.digest or proof.seal)
         if not (named.config or named.sources or invocation.sources):
-            if names_proof and not invocation.flags:
+            if names_proof and not invocation.asks_for_a_fit:
                 paths = invocation.old_report, proof.report, proof.digest, proof.seal
                 return Inputs(" ".join(shown(path) for path in paths if path), invocation.settings, proof, names_proof)
             named.config = self._namer.default_config()
@@ -161,10 +161,11 @@ def _with_choices(inputs: Inputs, invocation: Invocation) -> Inputs:
         ("--record", invocation.record, (Kind.REQUEST, Kind.FRAMES)),
         ("--turn", invocation.turn, (Kind.REQUEST,)),
         ("--model", invocation.settings.model, (Kind.REQUEST,)),
+        ("--separator", invocation.settings.separator, (None, Kind.FRAMES)),
         ("--query", invocation.query, (Kind.EVIDENCE,)),
     ):
         if value is not None and kind not in kinds:
-            raise InputError(f"{flag} is for a file of the kind {' or '.join(kinds)}, and these inputs are not")
+            raise InputError(f"{flag} does not apply to {f'a {kind} file' if kind else 'these inputs'}")
     if kind is None:
         return inputs
     source = replace(sources[0], record=invocation.record or sources[0].record, turn=invocation.turn or sources[0].turn)

@@ -43,5 +43,9 @@ def _if_over(subject: str, tokens: int, plan: Plan) -> list[str]:
 
 
 def _json_bytes(value: object) -> bytes:
+    try:
+        text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
+    except ValueError:
+        raise ConfigError("the request holds NaN or a number too large to write back as JSON") from None
     # A lone surrogate has no UTF-8, and this writes it as the escape that JSON has for it.
-    return (json.dumps(value, indent=2, ensure_ascii=False) + "\n").encode(errors="backslashreplace")
+    return f"{text}\n".encode(errors="backslashreplace")

@@ -180,7 +180,7 @@ def test_real_logs_show_the_providers_last_count(run, outside_data, name, tokens
 def test_a_request_takes_no_other_inputs(run):
     write({"a.txt": "x"})
     assert "takes no other inputs" in run("fit", REQUEST, "a.txt").error
-    assert "--turn is for" in run("fit", "a.txt", "--turn", 1).error
+    assert "--turn does not apply" in run("fit", "a.txt", "--turn", 1).error
 
 
 def test_why_says_where_a_cut_broke_json(run):

@@ -83,3 +83,25 @@ def test_output_is_whole_when_the_stream_takes_a_part_at_a_time():
     stream = io.TextIOWrapper(Narrow())
     output.write("a whole report", stream)
     assert stream.buffer.getvalue() == b"a whole report"
+
+
+@pytest.mark.parametrize(
+    ("content", "arguments", "cause"),
+    [
+        ("a." * 30_000 + "a = 1", "fit f --format toml", "f: line 1: the TOML is nested too deeply"),
+        ('{"messages": [{"role": "user", "content": "x"}], "n": 1e400}', "pack f", "too large to write back"),
+        ('[{"role": "user", "content": "x"}]', "pack f --separator ,", "--separator does not apply to a request file"),
+        ("plain words\n", "count f --format log", "f: this is no agent log: line 1"),
+        ('{"text": "", "group": "g", "pool": "p"}\n{"text": "", "group": "g"}', "fit f --pool p=1", "f: the members"),
+    ],
+    ids=["dotted key", "huge number", "separator", "no log", "split group"],
+)
+def test_nothing_that_was_given_is_passed_over_in_silence(run, content, arguments, cause):
+    write({"f": content})
+    assert cause in run(*arguments.split()).error
+
+
+def test_proof_files_are_never_silently_ignored(run, bot):
+    assert "is no segment, and was left out" in run("count", "system.md", "report.txt").err
+    assert "1,126 of 1,280 used" in run("show", "report.txt", "--format", "report").out
+    assert "digest ? not checked" in run("show", "digest.txt").out

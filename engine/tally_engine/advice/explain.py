@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 from tally_engine.advice.search import at_limit, limit_that_spares, nearest, turning_points
 from tally_engine.advice.wording import listed, named, ordinal, plural, score_text
@@ -165,7 +166,8 @@ class _Story:
         config = self.plan.config
         if squeeze.pool is None:
             over = squeeze.held - config.input_limit
-            text = f"the segments asked for {squeeze.held:,}, {over:,} over the input limit of {config.input_limit:,}"
+            text = f"the segments asked for {squeeze.held:,} tokens, "
+            text += f"{over:,} over the input limit of {config.input_limit:,}"
             if squeeze.allowance < config.input_limit:
                 text += f", and the step rounded that up to {squeeze.held - squeeze.allowance:,}"
             return text
@@ -204,11 +206,18 @@ class _Story:
                 return text
             before = leaders[places[position - 1]]
             return f"{text} It comes after {named(self.plan, before)}, {self._decided_by(before, own)}."
-        later = (leaders[place] for place in places[position + 1 :])
-        rival = next((index for index in later if self.plan.actions[index] is not Action.DROPPED), None)
+        rival = self._first_survivor(squeeze, position + 1)
         if rival is None:
             return f"{text} {'It is the last' if position + 1 == len(places) else 'All after it went too'}."
         return f"{text} The first after it to survive is {named(self.plan, rival)}, {self._decided_by(own, rival)}."
+
+    def _first_survivor(self, squeeze: Squeeze, start: int) -> int | None:
+        places, actions = squeeze.queue.places, self.plan.actions
+        # Before the frontier, only a group with a pinned member survives.
+        frontier = max(start, bisect_left(places, squeeze.frontier))
+        positions = chain((at for at in squeeze.queue.anchored if start <= at < frontier), range(frontier, len(places)))
+        later = map(self._lineup.leaders.__getitem__, map(places.__getitem__, positions))
+        return next((index for index in later if actions[index] is not Action.DROPPED), None)
 
     def _decided_by(self, earlier: int, later: int) -> str:
         first, second = self.plan.segments[earlier], self.plan.segments[later]

@@ -11,7 +11,7 @@ from tally_engine.verification.diff import paired_rows
 
 
 def likely_causes(report: Report, digest: Digest | None, plan: Plan, consistent: bool) -> list[str]:
-    causes = [*_settings(report, plan), *_segments(report, digest, plan)]
+    causes = [*_settings(report, plan), *_segments(report, digest, plan, consistent)]
     if not consistent:
         return ["the files disagree with each other, so one of them was edited or damaged", *causes]
     return causes or [
@@ -39,7 +39,9 @@ def _settings(report: Report, plan: Plan) -> Iterator[str]:
         yield f"the report used the pool order {', '.join(quotas)}; you gave {', '.join(config.pools)}"
 
 
-def _segments(report: Report, digest: Digest | None, plan: Plan) -> Iterator[str]:
+def _segments(report: Report, digest: Digest | None, plan: Plan, consistent: bool) -> Iterator[str]:
+    # If the files disagree with each other, it may well be they that changed.
+    changed = "changed since this report" if consistent else "is not as the files state"
     hashes = {row.index: row.sha256 for row in digest.rows} if digest else {}
     same_counter = report.counter == plan.config.counter.name
     strategies = set()
@@ -58,11 +60,11 @@ def _segments(report: Report, digest: Digest | None, plan: Plan) -> Iterator[str
         if old.priority is not new.priority:
             yield f"{name} was {old.priority} in the report, and is {new.priority} now"
         if same_counter and old.original_tokens != new.original_tokens:
-            yield f"{name} changed since this report: {old.original_tokens} → {new.original_tokens} tokens"
+            yield f"{name} {changed}: {old.original_tokens} → {new.original_tokens} tokens"
         elif (old.action, old.tokens, old.strategy) == (new.action, new.tokens, new.strategy):
             stated = hashes.get(old.index)
             if new.action is not Action.DROPPED and stated not in (None, sha256(new.data).hexdigest()):
-                yield f"{name} changed since this report: other bytes, still {new.original_tokens} tokens"
+                yield f"{name} {changed}: other bytes, still {new.original_tokens} tokens"
         strategy = new.segment.truncate or plan.config.truncate
         if old.strategy not in (None, strategy):
             strategies.add(f"the report cut with {old.strategy}; you gave {strategy}")

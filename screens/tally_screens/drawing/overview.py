@@ -28,7 +28,7 @@ def overview(snapshot: Snapshot, palette: Palette, width: int) -> Iterator[Text]
         yield joined([summary(listing, palette), *settings(listing)])
     yield from flowed(map(plain, snapshot.facts), width, " · ")
     yield from map(plain, snapshot.assumptions)
-    if listing:
+    if listing or snapshot.proof.names:
         yield proof_badges(snapshot, palette)
     yield from alarms(snapshot, palette)
     yield from remarks(snapshot, palette)

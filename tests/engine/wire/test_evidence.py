@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import tally_engine as tally
 from tally_engine import wire
+from tally_engine.wire.rows import looks_like_evidence
 from tests.support import SAMPLES
 
 BYTES = wire.byte_bpe()
@@ -154,7 +155,7 @@ def test_the_strategies_differ_on_the_sample():
     rows = [json.loads(line) for line in (SAMPLES / "evidence/rows.jsonl").read_bytes().splitlines()]
     query = "How do I restore the orders database, and how long does it take?"
     evidence = wire.Evidence(rows, wire.EvidenceWire(query), tally.cl100k())
-    assert wire.looks_like_evidence(rows)
+    assert looks_like_evidence(rows)
     assert len({frozenset(evidence.pack(select, 384, 64).selected) for select in wire.Select}) == 3
 
 
@@ -170,7 +171,7 @@ def test_the_strategies_differ_on_the_sample():
     ],
 )
 def test_other_data_does_not_look_like_evidence(items):
-    assert not wire.looks_like_evidence(items)
+    assert not looks_like_evidence(items)
 
 
 def stored(**changes):

@@ -4,6 +4,8 @@ import pytest
 
 import tally_engine as tally
 from tally_engine import wire
+from tally_engine.wire.audit import looks_like_envelopes
+from tally_engine.wire.rows import looks_like_evidence
 from tests.support import SAMPLES
 
 
@@ -101,13 +103,13 @@ def test_what_cannot_be_judged_is_a_finding(envelopes):
 def test_the_sample_provider_lies():
     envelopes = read_lines(SAMPLES / "lying-provider/session.jsonl")
     assert rules(*envelopes) == ["B3", "B3", "B1", "B4"]
-    assert wire.looks_like_envelopes(envelopes)
-    assert not wire.looks_like_evidence(envelopes)
+    assert looks_like_envelopes(envelopes)
+    assert not looks_like_evidence(envelopes)
 
 
 @pytest.mark.parametrize("items", [[], {}, [{"type": "query"}], [{"type": []}], [{"type": "user", "query": 1}]])
 def test_other_data_does_not_look_like_envelopes(items):
-    assert not wire.looks_like_envelopes(items)
+    assert not looks_like_envelopes(items)
 
 
 def test_the_protocols_own_examples(outside_data):
