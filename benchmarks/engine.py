@@ -7,7 +7,7 @@ from functools import partial
 from statistics import median
 
 import tally_engine as tally
-from benchmarks.measuring import Row, best, long_text, sample_texts, scored_segments, seconds, tiktoken_pass
+from benchmarks.measuring import Row, best, long_text, ratio, sample_texts, scored_segments, seconds, tiktoken_pass
 
 _MB = 1_000_000
 _CHINESE = "我们先看日志再改配置数据库连接已经用完请求开始排队用户等待时间变长恢复以后还要检查订单是否重复发送"
@@ -36,6 +36,10 @@ def _pass(texts: list[str]) -> float:
     return best(partial(tiktoken_pass, texts, tally.cl100k))
 
 
+def _first_fit(config: tally.FitConfig, segments: list[tally.Segment], texts: list[str]) -> float:
+    return ratio(partial(tally.fit_with, config, segments), partial(tiktoken_pass, texts, tally.cl100k))
+
+
 def _cut_to(window: int) -> tally.FitConfig:
     return tally.FitConfig(tally.cl100k(), window, truncate="compress")
 
@@ -46,7 +50,7 @@ def _many_segments() -> Iterator[Row]:
     config = replace(_cut_to(800_000), pools={"a": 150_000, "b": 300_000})
     plan = tally.fit_with(config, tally.prepare(segments))
     label = f"10,000 segments of {plan.demand / 1e6:.1f}M tokens"
-    yield f"{label}: first fit", best(partial(tally.fit_with, config, segments)) / one_pass, "<= 0.75"
+    yield f"{label}: first fit", _first_fit(config, segments, texts), "<= 0.75"
     configs = [replace(config, window=window) for window in range(200_000, 1_000_000, 100_000)]
     refit = median(seconds(partial(tally.fit_with, other, plan.segments)) for other in configs)
     yield f"{label}: new fit after a budget change", refit / one_pass, "<= 0.01"
@@ -60,7 +64,7 @@ def _many_segments() -> Iterator[Row]:
 
 def _one_segment(label: str, text: str) -> Iterator[Row]:
     segments, one_pass = [tally.middle("log", text)], _pass([text])
-    yield f"{label}: first fit", best(partial(tally.fit_with, _cut_to(500_000), segments)) / one_pass, "<= 0.75"
+    yield f"{label}: first fit", _first_fit(_cut_to(500_000), segments, [text]), "<= 0.75"
     prepared = tally.fit_with(_cut_to(1), segments).segments
     cuts = (seconds(partial(tally.fit_with, _cut_to(window), prepared)) for window in range(100_001, 900_000, 100_000))
     yield f"{label}: new cut", median(cuts) / one_pass, "<= 0.005"

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
+from statistics import median
 
 import tiktoken
 
@@ -75,6 +76,11 @@ def write_dump(path: Path, texts: Sequence[str]) -> Path:
 
 def best(action: Callable[[], object], tries: int = 3) -> float:
     return min(seconds(action) for _ in range(tries))
+
+
+def ratio(action: Callable[[], object], baseline: Callable[[], object], pairs: int = 9) -> float:
+    """The median over runs in turn, since a shared machine's speed drifts between one second and the next."""
+    return median(seconds(action) / seconds(baseline) for _ in range(pairs))
 
 
 def seconds(action: Callable[[], object]) -> float:

@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import tally_engine as tally
-from benchmarks.measuring import ROOT, Row, best, long_text, memory_to_open, sample_texts, write_dump
+from benchmarks.measuring import ROOT, Row, long_text, memory_to_open, ratio, sample_texts, write_dump
 from tally_tui.inputs.invocation import Invocation
 from tally_tui.session import Session
 from tally_tui.snapshots import Request, Snapshots
@@ -30,8 +30,8 @@ def run() -> Iterator[Row]:
         )
         yield from _growth("one file of 4 to 40 MB", lambda n: _write(folder / f"{n}.txt", long_text(4_000_000 * n)))
         yield _reloads(folder / "edited.txt")
-    small, large = (best(partial(tally.verify, *_pair(rows))) for rows in (10_000, 100_000))
-    yield "verifying 10,000 to 100,000 rows: time", large / small, "<= 12"
+    small, large = (partial(tally.verify, *_pair(rows)) for rows in (10_000, 100_000))
+    yield "verifying 10,000 to 100,000 rows: time", ratio(large, small, 5), "<= 12"
 
 
 def _write(path: Path, text: str) -> Path:
@@ -46,7 +46,7 @@ def _open(path: Path) -> None:
 
 def _growth(label: str, make: Callable[[int], Path]) -> Iterator[Row]:
     small, large = make(1), make(10)
-    yield f"{label}: time", best(partial(_open, large), 2) / best(partial(_open, small)), "<= 12"
+    yield f"{label}: time", ratio(partial(_open, large), partial(_open, small), 3), "<= 12"
     peak = memory_to_open(large)
     yield f"{label}: memory", peak / memory_to_open(small), "<= 12"
     yield f"{label}: the larger's peak memory, in inputs", peak / large.stat().st_size, "<= 4"
@@ -76,13 +76,9 @@ def _pair(rows: int) -> tuple[str, str]:
 
 
 def _start_of_verify() -> Row:
-    def starting(*command: object) -> float:
-        return best(partial(subprocess.run, command, check=True, capture_output=True), 15)
+    def python(*arguments: object) -> Callable[[], object]:
+        return partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)
 
     pair = (ROOT / "samples/support-bot" / name for name in ("report.txt", "digest.txt"))
-    ours = starting(sys.executable, "-m", "tally_tui", "verify", *pair)
-    return (
-        "`tally verify` without inputs, against `import click`",
-        ours / starting(sys.executable, "-c", "import click"),
-        "<= 3",
-    )
+    start = ratio(python("-m", "tally_tui", "verify", *pair), python("-c", "import click"), 21)
+    return "`tally verify` without inputs, against `import click`", start, "<= 3"

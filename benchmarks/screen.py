@@ -82,9 +82,8 @@ _tally = partial(_running, "-m", "tally_tui")
 
 def run() -> Iterator[Row]:
     sample = ROOT / "samples/support-bot/tally.toml"
-    frames = [(_first_frame("-m", "tally_tui", sample), _first_frame("-c", _EMPTY_APP)) for _ in range(9)]
-    ours, empty = map(min, zip(*frames, strict=True))
-    yield "first frame, against an empty Textual app's", ours / empty, "<= 1.3"
+    ratios = (_first_frame("-m", "tally_tui", sample) / _first_frame("-c", _EMPTY_APP) for _ in range(21))
+    yield "first frame, against an empty Textual app's", median(ratios), "<= 1.3"
     with TemporaryDirectory() as name:
         yield from _keys(Path(name))
         yield from _appended_turn(Path(name, "log.jsonl"))
@@ -107,8 +106,8 @@ def _keys(folder: Path) -> Iterator[Row]:
             terminal.until("Why #0 ")
             terminal.rest(1)
             windows = stepped(window, 1, window), window
-            stepping = median(terminal.press("+-"[n % 2], f"window {windows[n % 2]:,} ") for n in range(_PRESSES))
-            doubling = median(terminal.press("><"[n % 2], f"window {window * (2 - n % 2):,} ") for n in range(_PRESSES))
+            stepping = median(terminal.press("+-"[n % 2], f"window {windows[n % 2]:,}") for n in range(_PRESSES))
+            doubling = median(terminal.press("><"[n % 2], f"window {window * (2 - n % 2):,}") for n in range(_PRESSES))
             times[segments] = terminal.moving(), stepping, doubling
             if segments > 10:
                 (folder / "draft").write_text(long_text(50_000_000))
