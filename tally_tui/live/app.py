@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from importlib.resources import files
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from textual import on
@@ -13,6 +13,7 @@ from textual.binding import Binding
 from textual.screen import Screen
 from textual.widgets import Static
 
+import tally_screens
 from tally_engine import TallyError
 from tally_screens import intents
 from tally_screens.base import SnapshotScreen, screen_named
@@ -37,7 +38,7 @@ class TallyApp(App[str]):
     """It exits with a message if the inputs could never be read."""
 
     TITLE = "tally"
-    CSS_PATH = str(files("tally_screens") / "common.tcss")
+    CSS_PATH = Path(tally_screens.__file__).with_name("common.tcss")
     BINDINGS = [Binding("ctrl+c", "quit", "Quit", show=False, priority=True)]
 
     def __init__(self, session: Session, *, offer_samples: bool = False) -> None:

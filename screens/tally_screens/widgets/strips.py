@@ -8,11 +8,13 @@ from textual.widget import Widget
 
 
 def strip(widget: Widget, text: Text, width: int, style: Style | None = None) -> Strip:
-    """Exactly `width` cells. Cropping a strip is far quicker than truncating a text that is not ASCII."""
-    line = Strip(Text.assemble(text).render(widget.app.console))
-    if line.cell_length > width > 0:
-        line = Strip.join([line.crop(0, width - 1), Strip([Segment("…")], 1)])
-    return line.adjust_cell_length(max(0, width)).simplify().apply_style(widget.visual_style.rich_style + style)
+    """Exactly `width` cells. Cropping segments is far quicker than truncating a text, or than a `Strip`'s methods."""
+    width = max(0, width)
+    segments = list(Text.assemble(text).render(widget.app.console))
+    if Segment.get_line_length(segments) > width > 0:
+        segments = [*Segment.adjust_line_length(segments, width - 1), Segment("…")]
+    line = Segment.simplify(Segment.adjust_line_length(segments, width))
+    return Strip(Segment.apply_style(line, widget.visual_style.rich_style + style), width)
 
 
 def wrapped(widget: Widget, text: Text, width: int) -> list[Text]:
