@@ -81,6 +81,13 @@ def test_a_million_spaces_do_not_crash(capfd):
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.parametrize("counter", [tally.cl100k, tally.o200k])
+@pytest.mark.parametrize("character", [" ", "\n", "a", "中"])
+def test_a_very_long_word_is_merged_as_one_piece(counter, character):
+    data = (character * 140_000).encode()
+    assert counter().encode(data) == counter().count_bytes.merge(data)
+
+
 def test_invalid_utf8_is_merged_as_one_piece():
     counter = tally.cl100k()
     assert counter.pieces(b"one two \xff") == [tally.Piece(b"one two \xff", 4)]

@@ -45,6 +45,15 @@ def test_a_new_budget_counts_nothing_again(tokenized):
     assert tokenized() == 0
 
 
+@pytest.mark.parametrize("truncate", ["tail", "head"])
+def test_a_cut_of_one_long_word_skips_the_probes_that_cannot_fit(tokenized, truncate):
+    data = b"a" * 1_000_000
+    prepared = tally.fit_with(config(10**6), [tally.middle("m", data)]).segments
+    tokenized()
+    assert tally.fit_with(config(100, truncate), prepared).packed() == [b"a" * 800]
+    assert tokenized() < 50_000
+
+
 def test_reuse_counts_only_the_segments_that_changed():
     seen = []
     counter = tally.Counter("spy", True, lambda data: seen.append(data) or len(data))

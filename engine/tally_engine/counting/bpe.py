@@ -138,7 +138,11 @@ class Tokenizer:
                     if len(chunk) <= _LONGEST_SAFE_TEXT:
                         yield self._encoding.encode_ordinary(chunk.decode())
                     else:
-                        yield from map(self.merge, words(chunk.decode(), self.vocab.name))
+                        yield from map(self._merge_word, words(chunk.decode(), self.vocab.name))
+
+    def _merge_word(self, word: bytes) -> list[int]:
+        """`merge` holds the interpreter's lock, which would freeze every other thread for a long word."""
+        return self.merge(word) if len(word) <= _LONGEST_SAFE_TEXT else self._unsplit.encode_ordinary(word.decode())
 
     def _stretches(self, data: bytes) -> Iterator[tuple[bytes, bool]]:
         parts = self._specials.split(data) if self._specials else [data]
@@ -156,11 +160,17 @@ class Tokenizer:
 
     @cached_property
     def _encoding(self) -> "tiktoken.Encoding":
+        return self._encoding_with(PATTERNS[self.vocab.name])
+
+    @cached_property
+    def _unsplit(self) -> "tiktoken.Encoding":
+        return self._encoding_with(r"(?s).+")
+
+    def _encoding_with(self, pattern: str) -> "tiktoken.Encoding":
         import tiktoken
 
         places = {self.vocab.tokens[token_id]: place for place, token_id in enumerate(self._ids)}
-        name = self.vocab.name
-        return tiktoken.Encoding(name, pat_str=PATTERNS[name], mergeable_ranks=places, special_tokens={})
+        return tiktoken.Encoding(self.vocab.name, pat_str=pattern, mergeable_ranks=places, special_tokens={})
 
     @cached_property
     def _specials(self) -> re.Pattern[bytes] | None:

@@ -125,10 +125,9 @@ class CheckpointIndex(Index):
         return self.suffix(start) <= target if known is None else known
 
     def _bounded(self, counted: int, bytes_left: int, target: int) -> bool | None:
-        """Far from the target no count is needed: the bytes left make from no tokens to one each."""
-        if self._valid_from or counted <= target < counted + bytes_left:
-            return None
-        return counted <= target
+        """Far from the target no count is needed: a token has at least one byte, and fewer than `reach`."""
+        least, most = counted + bytes_left // self._tokenizer.reach, counted + bytes_left
+        return None if self._valid_from or least <= target < most else most <= target
 
     def _one_piece(self, earlier: _Checkpoints | None = None, advance: Advance = ignore_progress) -> _Checkpoints:
         if self._merged is None:

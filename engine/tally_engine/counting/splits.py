@@ -28,12 +28,17 @@ _TEXT_SPLIT = re.compile(
     )
 )
 _LONGEST_CHARACTER = 4
+# A search holds the interpreter's lock, so a long one goes a block at a time.
+_BLOCK = 64 * 1024
 
 
 def find_text_split(data: bytes, start: int, stop: int) -> int | None:
     """A safe split of valid UTF-8 that holds no special literal."""
-    match = _TEXT_SPLIT.search(data, start, stop + _LONGEST_CHARACTER)
-    return match.start() if match and match.start() < stop else None
+    for block in range(start, stop, _BLOCK):
+        end = min(stop, block + _BLOCK)
+        if (match := _TEXT_SPLIT.search(data, block, end + _LONGEST_CHARACTER)) and match.start() < end:
+            return match.start()
+    return None
 
 
 def split_offsets(data: bytes, start: int, stop: int, find: FindSplit, spacing: int) -> Iterator[int]:
