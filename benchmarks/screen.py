@@ -30,7 +30,14 @@ class Empty(App):
 Empty().run()
 """
 _PATIENCE_SECONDS = 120
-_PRESSES = 20
+_WINDOWS = 640, 655_360
+_CURSOR = {"j": "Why #1 ", "k": "Why #0 "}
+#: From a window to two keys that undo each other, with the words that answer them.
+_KEYS = {
+    "a cursor key": lambda _: _CURSOR,
+    "a step of the window": lambda at: {"+": f"window {stepped(at, 1, at):,}", "-": f"window {at:,}"},
+    "doubling the window": lambda at: {">": f"window {2 * at:,}", "<": f"window {at:,}"},
+}
 
 
 class _Terminal:
@@ -51,15 +58,16 @@ class _Terminal:
             if select.select([self._descriptor], [], [], left)[0]:
                 os.read(self._descriptor, 1 << 16)
 
-    def press(self, key: str, words: str) -> float:
-        self.rest(0.15)
-        start = time.perf_counter()
-        os.write(self._descriptor, key.encode())
-        self.until(words)
-        return time.perf_counter() - start
-
-    def moving(self, presses: int = _PRESSES) -> float:
-        return median(self.press("jk"[number % 2], f"Why #{1 - number % 2} ") for number in range(presses))
+    def presses(self, answers: dict[str, str], rounds: int = 15) -> Iterator[float]:
+        """The time from each key to the words that answer it."""
+        for key, words in [*answers.items()] * rounds:
+            self.rest(0.05)
+            start = time.perf_counter()
+            os.write(self._descriptor, key.encode())
+            self.until(words)
+            elapsed = time.perf_counter() - start
+            self.rest(0.1)
+            yield elapsed
 
 
 @contextmanager
@@ -82,45 +90,42 @@ _tally = partial(_running, "-m", "tally_tui")
 
 def run() -> Iterator[Row]:
     sample = ROOT / "samples/support-bot/tally.toml"
-    ratios = (_first_frame("-m", "tally_tui", sample) / _first_frame("-c", _EMPTY_APP) for _ in range(21))
-    yield "first frame, against an empty Textual app's", median(ratios), "<= 1.3"
+    for label, words, target in (("first frame", "tally", "<= 1.3"), ("the sample's plan drawn", "Why #0 ", "")):
+        ratios = (_start(words, "-m", "tally_tui", sample) / _start("tally", "-c", _EMPTY_APP) for _ in range(21))
+        yield f"{label}, against an empty Textual app's first frame", median(ratios), target
     with TemporaryDirectory() as name:
         yield from _keys(Path(name))
         yield from _appended_turn(Path(name, "log.jsonl"))
 
 
-def _first_frame(*arguments: object) -> float:
+def _start(words: str, *arguments: object) -> float:
     start = time.perf_counter()
     with _running(*arguments) as terminal:
-        terminal.until("tally")
+        terminal.until(words)
         return time.perf_counter() - start
 
 
 def _keys(folder: Path) -> Iterator[Row]:
-    times = {}
-    for segments in (10, 10_000):
-        dump, extra = write_dump(folder / "dump.jsonl", list(sample_texts(segments, 365))), folder / "extra.txt"
-        extra.write_text("")
-        window = 640 if segments == 10 else 655_360
-        with _tally(dump, extra, "--window", window) as terminal:
+    extra, draft = folder / "extra.txt", folder / "draft"
+    extra.write_text("")
+    draft.write_text(long_text(50_000_000))
+    small, large = (write_dump(folder / f"{n}.jsonl", list(sample_texts(n, 365))) for n in (10, 10_000))
+    with _tally(small, "--window", _WINDOWS[0]) as few, _tally(large, extra, "--window", _WINDOWS[1]) as many:
+        for terminal in (few, many):
             terminal.until("Why #0 ")
             terminal.rest(1)
-            windows = stepped(window, 1, window), window
-            stepping = median(terminal.press("+-"[n % 2], f"window {windows[n % 2]:,}") for n in range(_PRESSES))
-            doubling = median(terminal.press("><"[n % 2], f"window {window * (2 - n % 2):,}") for n in range(_PRESSES))
-            times[segments] = terminal.moving(), stepping, doubling
-            if segments > 10:
-                (folder / "draft").write_text(long_text(50_000_000))
-                (folder / "draft").replace(extra)
-                terminal.until("counting")
-                counting = terminal.moving(10)
-                terminal.until("counting")
-    for key, few, many in zip(
-        ("a cursor key", "a step of the window", "doubling the window"), *times.values(), strict=True
-    ):
-        yield f"{key} with ten segments, in milliseconds", few * 1000, ""
-        yield f"{key} with 10,000 segments, against ten", many / few, "<= 1.2"
-    yield "a cursor key with 10,000 segments while 50 MB are counted, against ten", counting / times[10][0], "<= 1.2"
+
+        for name, keys in _KEYS.items():
+            # The apps take turns, since the machine's speed drifts.
+            pairs = list(zip(few.presses(keys(_WINDOWS[0])), many.presses(keys(_WINDOWS[1])), strict=True))
+            yield f"{name} with ten segments, in milliseconds", 1000 * median(ten for ten, _ in pairs), ""
+            yield f"{name} with 10,000 segments, against ten", median(more / ten for ten, more in pairs), "<= 1.2"
+        ten = median(few.presses(_CURSOR, 5))
+        draft.replace(extra)
+        many.until("counting")
+        counting = median(many.presses(_CURSOR, 5))
+        many.until("counting")
+        yield "a cursor key with 10,000 segments while 50 MB are counted, against ten", counting / ten, "<= 1.2"
 
 
 def _appended_turn(path: Path) -> Iterator[Row]:
