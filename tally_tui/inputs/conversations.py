@@ -8,6 +8,7 @@ from typing import Any
 
 from tally_engine import Counter, chat
 from tally_engine.advice.wording import plural
+from tally_engine.chat.detect import count_messages
 from tally_engine.counting.cache import Progress
 from tally_engine.wire import HfCounter
 from tally_screens.model.talk import Record, Talk
@@ -92,6 +93,8 @@ class _Requests:
         return chat.read_request(self._records[number - 1], self._format, self.options.model, self.options.counter)
 
     def _open(self, number: int) -> Talk:
+        # Each message makes a segment, and making too many would take seconds.
+        check_segment_count(count_messages(self._records[number - 1]))
         conversation, options = self._read(number), self.options
         timeline = cache(partial(chat.timeline, conversation))
         return Talk(_localized(conversation, options), timeline, record=number, records=len(self._records))

@@ -97,6 +97,17 @@ def test_limits_refuse(run):
     assert "more than 200,000 segments" in run("fit", "many").error
 
 
+@pytest.mark.parametrize("key", ["messages", "input"])
+def test_too_many_messages_are_refused_before_any_is_read(run, key):
+    def error(number):
+        messages = [{"role": "user", "content": 7}] * number
+        write({"request.json": json.dumps({"model": "gpt-4o", key: messages})})
+        return run("fit", "request.json").error
+
+    assert f"{key}[0]" in error(2)
+    assert "more than 200,000 segments" in error(200_001)
+
+
 def test_a_file_that_is_not_utf8_gets_a_warning_and_stays_raw(run):
     write({"latin.txt": b"caf\xe9\r\n"})
     outcome = run("pack", "latin.txt")

@@ -11,6 +11,7 @@ from tally_engine.values import unknown
 _DIALECTS = {module.DIALECT.name: module.DIALECT for module in (openai_chat, responses, anthropic, gemini, sharegpt)}
 #: The names that `format=` takes.
 FORMATS = tuple(_DIALECTS)
+_MESSAGE_KEYS = ("messages", "input", "data", "contents", "conversations")
 
 # Tuples, not sets: a value of any type may be looked up in them.
 _CHAT_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
@@ -43,6 +44,12 @@ def detect_format(parsed: object) -> str | None:
 def split_records(parsed: object) -> list[Any]:
     """The conversations of a document: the items of a list of requests, or else itself."""
     return list(parsed) if isinstance(parsed, list) and _holds_records(parsed) else [parsed]
+
+
+def count_messages(parsed: object) -> int:
+    """The length of a request's list of messages, whatever its format, without reading any of them."""
+    lists = [parsed.get(key) for key in _MESSAGE_KEYS] if isinstance(parsed, dict) else [parsed]
+    return max((len(values) for values in lists if isinstance(values, list)), default=0)
 
 
 def check_format(name: str | None) -> None:
