@@ -86,6 +86,7 @@ def test_a_million_spaces_do_not_crash(capfd):
 def test_a_very_long_word_is_merged_as_one_piece(counter, character):
     data = (character * 140_000).encode()
     assert counter().encode(data) == counter().count_bytes.merge(data)
+    assert counter().encode(data) == counter().count_bytes._encoding._encode_single_piece(data)
 
 
 def test_invalid_utf8_is_merged_as_one_piece():

@@ -96,7 +96,10 @@ class Tokenizer:
         _ = self._encoding
 
     def merge(self, piece: bytes) -> list[int]:
-        """Merge bytes as one piece. No public call of tiktoken's skips pre-tokenization."""
+        """Merge bytes as one piece. No public call of tiktoken's does that for any bytes."""
+        # The private call holds the interpreter's lock, so a long piece would freeze every other thread.
+        if len(piece) > _LONGEST_SAFE_TEXT and (text := as_text(piece)) is not None:
+            return self._unsplit.encode_ordinary(text)
         return self._encoding._encode_single_piece(piece) if piece else []
 
     def holds_special(self, data: bytes) -> bool:
@@ -138,11 +141,7 @@ class Tokenizer:
                     if len(chunk) <= _LONGEST_SAFE_TEXT:
                         yield self._encoding.encode_ordinary(chunk.decode())
                     else:
-                        yield from map(self._merge_word, words(chunk.decode(), self.vocab.name))
-
-    def _merge_word(self, word: bytes) -> list[int]:
-        """`merge` holds the interpreter's lock, which would freeze every other thread for a long word."""
-        return self.merge(word) if len(word) <= _LONGEST_SAFE_TEXT else self._unsplit.encode_ordinary(word.decode())
+                        yield from map(self.merge, words(chunk.decode(), self.vocab.name))
 
     def _stretches(self, data: bytes) -> Iterator[tuple[bytes, bool]]:
         parts = self._specials.split(data) if self._specials else [data]
