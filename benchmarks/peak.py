@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import tally_engine as tally
-from tally_tui.cli.looking import inspect
+from tally_tui.commands.show import inspect
 from tally_tui.session import Session
 from tally_tui.snapshots import Request, Snapshots
 

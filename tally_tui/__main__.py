@@ -1,3 +1,3 @@
-from tally_tui.cli import main
+from tally_tui.commands import main
 
 main()

@@ -2,26 +2,27 @@
 
 from collections.abc import Iterator
 
-from tally_engine.advice.wording import plural
+from tally_engine.wording import plural
+from tally_screens.model.conversation import ConversationState
 from tally_screens.model.listing import Listing
-from tally_screens.model.talk import Talk
 from tally_tui.inputs.kinds import Kind
 from tally_tui.session import Session
 
 
-def notes(session: Session) -> Iterator[str]:
+def notes(session: Session, listing: Listing | None) -> Iterator[str]:
     """What every command and screen warns of."""
     inputs = session.inputs
     yield from inputs.notes
-    if inputs.talk and inputs.talk.conversation:
-        yield from inputs.talk.conversation.assumptions
+    yield from listing.notes if listing else ()
+    if inputs.chat_state and inputs.chat_state.conversation:
+        yield from inputs.chat_state.conversation.assumptions
     if inputs.kind is Kind.EVIDENCE and session.invocation.query is None:
         yield "no --query is given, so the wire holds an empty one"
 
 
-def command_notes(session: Session) -> Iterator[str]:
+def command_notes(session: Session, listing: Listing) -> Iterator[str]:
     """For a command that checks nothing."""
-    yield from notes(session)
+    yield from notes(session, listing)
     if session.inputs.names_proof:
         yield "a report, digest or seal is no segment, and was left out; `--format text` reads it as text"
 
@@ -37,17 +38,17 @@ def totals(listing: Listing) -> dict[str, object]:
     return known
 
 
-def facts(listing: Listing, talk: Talk | None) -> Iterator[str]:
-    if talk and talk.conversation:
-        yield from _subject(listing, talk)
-        if reported := provider_count(talk):
+def facts(listing: Listing, state: ConversationState | None) -> Iterator[str]:
+    if state and state.conversation:
+        yield from _subject(listing, state)
+        if reported := provider_count(state):
             yield reported
     if wire := listing.wire:
         yield f"parts {wire.parts:,} · wire {wire.tokens:,} · difference {wire.difference:+,}"
 
 
-def provider_count(talk: Talk) -> str | None:
-    conversation = talk.conversation
+def provider_count(state: ConversationState) -> str | None:
+    conversation = state.conversation
     if conversation is None or (reported := conversation.provider_tokens) is None:
         return None
     unlogged = sum(segment.overhead for segment in conversation.segments[:2] if segment.id == "not-in-the-log")
@@ -56,25 +57,25 @@ def provider_count(talk: Talk) -> str | None:
     return f"provider-reported {reported:,} · ours {ours:,} {conversation.label} · {rest}"
 
 
-def assumptions(talk: Talk | None) -> Iterator[str]:
-    if talk and talk.conversation:
-        yield from talk.conversation.reasons
-        if talk.conversation.cost(1):
+def assumptions(state: ConversationState | None) -> Iterator[str]:
+    if state and state.conversation:
+        yield from state.conversation.reasons
+        if state.conversation.cost(1):
             yield "The cost is that of what fits, as uncached input at the list price."
-    if talk and talk.log and talk.log.sides:
-        yield f"{plural(len(talk.log.sides), 'side conversation')} in the log are kept apart, and not counted here."
+    if state and state.log and state.log.sides:
+        yield f"{plural(len(state.log.sides), 'side conversation')} in the log are kept apart, and not counted here."
 
 
-def _subject(listing: Listing, talk: Talk) -> Iterator[str]:
-    conversation = talk.conversation
+def _subject(listing: Listing, state: ConversationState) -> Iterator[str]:
+    conversation = state.conversation
     assert conversation is not None
-    yield talk.log.format or "log" if talk.log else conversation.format
+    yield state.log.format or "log" if state.log else conversation.format
     if conversation.model:
         yield conversation.model
-    if talk.records > 1:
-        yield f"record {talk.record:,} of {talk.records:,}"
-    if talk.log or talk.turn:
-        turns = len(talk.timeline().turns)
-        yield f"turn {talk.turn or turns:,} of {turns:,}" + ", following" * (talk.turn is None)
+    if state.records > 1:
+        yield f"record {state.record:,} of {state.records:,}"
+    if state.log or state.turn:
+        turns = len(state.timeline().turns)
+        yield f"turn {state.turn or turns:,} of {turns:,}" + (", following" if state.turn is None else "")
     if listing.wire is None and (cost := conversation.cost(listing.report.used)):
         yield f"≈ ${cost:.4f}"

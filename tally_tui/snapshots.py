@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import tally_engine as tally
-from tally_engine.counting.cache import Progress
-from tally_screens.model.listing import Comparison, Listing
+from tally_engine import Progress
+from tally_engine.reading import InputError
+from tally_screens.model.listing import Comparison, Listing, widths
 from tally_screens.model.snapshot import Proof, Snapshot
 from tally_screens.model.view import Sort, View, search
-from tally_screens.model.whatif import WhatIf
+from tally_screens.model.whatif import NO_CHANGES
 from tally_tui.facts import assumptions, facts, notes
-from tally_tui.inputs.disk import InputError
 from tally_tui.inputs.invocation import Invocation
+from tally_tui.inputs.load import Inputs
 from tally_tui.inputs.proof import read_proof, read_report
 from tally_tui.session import Session
 from tally_tui.subjects import Subjects
@@ -23,7 +23,7 @@ class Request:
     """All that a snapshot depends on besides the files, so that only the latest one matters."""
 
     invocation: Invocation
-    what_if: WhatIf = field(default_factory=WhatIf)
+    what_if: tally.Policy = NO_CHANGES
     view: View = field(default_factory=View)
     #: Rises whenever the files should be read again.
     reading: int = 0
@@ -67,21 +67,22 @@ class Snapshots:
 
     def _of_inputs(self, request: Request, progress: Progress | None) -> Snapshot:
         session, inputs = self.session, self.session.inputs
-        base, counter = session.base, inputs.settings.counter
+        context, config = session.context(request.what_if), session.config(request.what_if)
         snapshot = Snapshot(
             inputs.title,
-            base=base,
-            base_counter=None if isinstance(counter, Path) else counter or base.counter.name,
-            files=inputs.roster,
+            base=inputs.policy,
+            base_config=session.config(),
             what_if=request.what_if,
+            context=context,
+            config=config,
             proof=self._proof,
-            talk=inputs.talk,
-            budget_is_given=(inputs.settings.window, inputs.settings.limit, request.what_if.window) != (None,) * 3,
-            notes=tuple(notes(session)),
-            assumptions=tuple(assumptions(inputs.talk)),
+            chat_state=inputs.chat_state,
+            budget_is_given=_gives_budget(inputs, request),
+            notes=tuple(notes(session, None)),
+            assumptions=tuple(assumptions(inputs.chat_state)),
         )
-        snapshot = self._subjects.add_to(snapshot, session.config(request.what_if))
-        return snapshot if inputs.roster is None else self._with_fit(snapshot, request, progress)
+        snapshot = self._subjects.add_to(snapshot, config)
+        return self._with_fit(snapshot, request, progress) if inputs.segments else snapshot
 
     def _with_fit(self, snapshot: Snapshot, request: Request, progress: Progress | None) -> Snapshot:
         unchanged = self.session.fit(progress=progress)
@@ -92,11 +93,13 @@ class Snapshots:
         return replace(
             snapshot,
             listing=listing,
+            files=unchanged.segment_set,
+            notes=tuple(notes(self.session, listing)),
             recent=self._since_latest(listing),
             baseline=None if before is listing else Comparison(before, listing),
             baseline_is_set=request.baseline is not None,
             proof=proof,
-            facts=tuple(facts(listing, snapshot.talk)),
+            facts=tuple(facts(listing, snapshot.chat_state)),
         )
 
     def _of_files(self) -> Snapshot:
@@ -116,7 +119,7 @@ class Snapshots:
     def _viewed(self, snapshot: Snapshot, view: View) -> Snapshot:
         if (listing := snapshot.listing) is None:
             return snapshot
-        if self._found[0] != (key := (listing.roster or listing, view.query)):
+        if self._found[0] != (key := (listing.segment_set or listing, view.query)):
             self._found = key, search(listing, view.query)
         order = view.order(listing, self._found[1], snapshot.baseline or snapshot.recent)
         sorted_rows = None if view.sort is Sort.INDEX else {position: row for row, position in enumerate(order)}
@@ -131,12 +134,19 @@ class Snapshots:
         return self.latest.recent if same else Comparison(last, listing)
 
 
+def _gives_budget(inputs: Inputs, request: Request) -> bool:
+    files = (file.over(NO_CHANGES) for file in (inputs.config and inputs.config.policy, inputs.policy_file) if file)
+    return any(
+        (layer.window, layer.limit) != (None, None) for layer in (*files, request.invocation.policy, request.what_if)
+    )
+
+
 def _warmed(snapshot: Snapshot) -> Snapshot:
     """Work out here, off the UI thread, whatever grows with the number of segments."""
     if (listing := snapshot.listing) is not None:
         _ = listing.dropped, listing.truncated, listing.demand, listing.report.overflow and listing.largest_pinned
-        if roster := listing.roster:
-            _ = roster.indexes, roster.position_of, roster.score_width, roster.group_width
+        if segment_set := listing.segment_set:
+            _ = segment_set.indexes, segment_set.position_of, segment_set.matches, widths(segment_set)
     for comparison in filter(None, (snapshot.recent, snapshot.baseline)):
         _ = comparison.changed
     return snapshot

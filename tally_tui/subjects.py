@@ -11,7 +11,7 @@ from tally_tui.session import Session
 
 if TYPE_CHECKING:
     from tally_engine.wire import Evidence
-    from tally_tui.inputs.recordings import Recording
+    from tally_tui.inputs.streams import Recording
 
 
 class Subjects:
@@ -63,7 +63,7 @@ class Subjects:
 
     def _streamed(self, config: FitConfig) -> Streamed:
         from tally_engine.stream import OutputEstimate
-        from tally_tui.inputs.recordings import Recording
+        from tally_tui.inputs.streams import Recording
 
         disk, path = self._session.disk, self._session.inputs.path
         self._recording = self._recording or Recording(path)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tally_tui.cli import main
+from tally_tui.commands import main
 from tests.support import SAMPLES, Outcome
 
 settings.register_profile(

@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 
 from textual.keys import _character_to_key
 
-from tally_tui.cli.looking import inspect
-from tally_tui.live.app import TallyApp
+from tally_tui.app.app import TallyApp
+from tally_tui.commands.show import inspect
 from tally_tui.session import Session
 
 _PATIENCE_SECONDS = 30

@@ -14,10 +14,17 @@ from pathlib import Path
 import click
 import pytest
 
-from tally_tui.cli import tally
+from tally_tui.commands import tally
 
 RELEASED = Path(__file__).with_name("interface.txt")
-PACKAGES = ("tally_engine", "tally_engine.chat", "tally_engine.wire", "tally_engine.stream")
+PACKAGES = (
+    "tally_engine",
+    "tally_engine.chat",
+    "tally_engine.wire",
+    "tally_engine.stream",
+    "tally_engine.reading",
+    "tally_engine.wording",
+)
 
 
 def parameters(function):

@@ -7,7 +7,7 @@ import sys
 import click
 import pytest
 
-from tally_tui.cli import tally
+from tally_tui.commands import tally
 from tests.support import ROOT, SAMPLES, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -11,7 +11,7 @@ from tests.support import ROOT
 PROGRAM = """
 import asyncio
 from tally_tui.inputs.invocation import Invocation
-from tally_tui.live.app import TallyApp
+from tally_tui.app.app import TallyApp
 from tally_tui.samples_index import samples
 from tally_tui.session import Session
 

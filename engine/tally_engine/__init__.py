@@ -8,18 +8,20 @@ from tally_engine.advice.fixes import Change, Fix, find_fixes
 from tally_engine.advice.sweep import sweep
 from tally_engine.assembly.config import FitConfig
 from tally_engine.assembly.fit import fit, fit_with
-from tally_engine.assembly.plan import Plan, Row
+from tally_engine.assembly.plan import Fitted, Plan, Row
 from tally_engine.assembly.prepared import Prepared, prepare
 from tally_engine.assembly.segment import Segment, middle, newest, oldest, pinned
 from tally_engine.assembly.trace import Cause, Decision, Loan
+from tally_engine.counters import COUNTER_NAMES, load_counter
 from tally_engine.counting.bpe import Piece
 from tally_engine.counting.bpe_counter import BpeCounter, cl100k, o200k
+from tally_engine.counting.cache import Progress
 from tally_engine.counting.counter import Counter
 from tally_engine.counting.estimate import estimate
 from tally_engine.counting.training import Training, train
 from tally_engine.counting.vocab import Vocab
-from tally_engine.errors import ConfigError, FormatError, TallyError
-from tally_engine.formats.digest import Digest, parse_digest
+from tally_engine.errors import CannotFitError, ConfigError, FormatError, TallyError, TallyWarning
+from tally_engine.formats.digest import Digest, DigestRow, parse_digest
 from tally_engine.formats.report import PoolRow, Report, ReportRow, parse_report
 from tally_engine.formats.seal import seal_digest
 from tally_engine.formats.vocab_files import (
@@ -29,41 +31,65 @@ from tally_engine.formats.vocab_files import (
     render_training,
     render_vocab,
 )
-from tally_engine.values import Action, Priority, Strategy
+from tally_engine.policy.context import Context
+from tally_engine.policy.files import PRESETS, PolicyFile
+from tally_engine.policy.policy import Policy
+from tally_engine.policy.result import FitResult
+from tally_engine.policy.rule import Rule, When
+from tally_engine.policy.segment_set import SegmentSet
+from tally_engine.reading.segment_list import parse_segments
+from tally_engine.values import Action, Kind, Priority, PriorityName, Strategy, StrategyName
 from tally_engine.verification.checks import Check
 from tally_engine.verification.diff import ReportDiff, diff_reports
 from tally_engine.verification.verify import Verification, verify
 
 __all__ = [
+    "COUNTER_NAMES",
+    "PRESETS",
     "Action",
     "BpeCounter",
+    "CannotFitError",
     "Cause",
     "Change",
     "Check",
     "ConfigError",
+    "Context",
     "Counter",
     "Decision",
     "Digest",
+    "DigestRow",
     "Explanation",
     "FitConfig",
+    "FitResult",
+    "Fitted",
     "Fix",
     "FormatError",
+    "Kind",
     "Loan",
     "Piece",
     "Plan",
+    "Policy",
+    "PolicyFile",
     "PoolRow",
     "Prepared",
     "Priority",
+    "PriorityName",
+    "Progress",
     "Report",
     "ReportDiff",
     "ReportRow",
     "Row",
+    "Rule",
     "Segment",
+    "SegmentSet",
     "Strategy",
+    "StrategyName",
     "TallyError",
+    "TallyWarning",
     "Training",
     "Verification",
     "Vocab",
+    "When",
     "cl100k",
     "diff_reports",
     "estimate",
@@ -71,6 +97,7 @@ __all__ = [
     "find_fixes",
     "fit",
     "fit_with",
+    "load_counter",
     "load_vocab",
     "middle",
     "newest",
@@ -78,6 +105,7 @@ __all__ = [
     "oldest",
     "parse_digest",
     "parse_report",
+    "parse_segments",
     "parse_training",
     "parse_vocab",
     "pinned",

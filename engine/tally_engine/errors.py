@@ -19,3 +19,26 @@ class FormatError(TallyError, ValueError):
 
     def __str__(self) -> str:
         return self.cause if self.line is None else f"line {self.line}: {self.cause}"
+
+
+class InputError(ConfigError):
+    """A file or a typed value that cannot be used. The message names its place."""
+
+
+class CannotFitError(ConfigError):
+    """What may not be dropped from a request is `excess` tokens over the budget."""
+
+    def __init__(self, message: str, excess: int) -> None:
+        super().__init__(message, excess)
+        self.excess = excess
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class InvalidRequestError(ConfigError):
+    """A fit whose request a provider would refuse."""
+
+
+class TallyWarning(UserWarning):
+    """A fit gave a result, but perhaps not the one that its caller meant."""

@@ -1,11 +1,13 @@
 """The small vocabulary that segments, settings and reports share, and the checks on it."""
 
+import math
 import re
-from collections.abc import Iterable
 from enum import StrEnum
-from typing import Self
+from numbers import Real
+from typing import Literal, Self
 
 from tally_engine.errors import ConfigError
+from tally_engine.wording import unknown
 
 _NOT_IN_A_NAME = re.compile(r"[\s\ud800-\udfff]")
 
@@ -30,6 +32,14 @@ class Priority(_Choice):
     NEWEST = "newest"
     PINNED = "pinned"
 
+    @property
+    def rank(self) -> int:
+        """Its place in the order of sacrifice, from 0."""
+        return _RANKS[self]
+
+
+_RANKS = {priority: rank for rank, priority in enumerate(Priority)}
+
 
 class Strategy(_Choice):
     """What a segment may lose instead of being dropped."""
@@ -38,6 +48,28 @@ class Strategy(_Choice):
     TAIL = "tail"
     HEAD = "head"
     COMPRESS = "compress"
+
+
+class Kind(_Choice):
+    """What a segment of a conversation holds."""
+
+    FRAMING = "framing"
+    UNLOGGED = "not-in-the-log"
+    SYSTEM = "system"
+    TOOL_DEFINITION = "tool-definition"
+    USER = "user"
+    ASSISTANT = "assistant"
+    THINKING = "thinking"
+    TOOL_CALL = "tool-call"
+    TOOL_RESULT = "tool-result"
+    MEDIA = "media"
+    UNKNOWN = "unknown"
+    PASSAGE = "passage"
+
+
+# With these as argument types, a type checker takes the plain word too, and catches a misspelt one.
+PriorityName = Priority | Literal["oldest", "middle", "newest", "pinned"]
+StrategyName = Strategy | Literal["none", "tail", "head", "compress"]
 
 
 class Action(StrEnum):
@@ -58,7 +90,7 @@ def to_bytes(text: str | bytes) -> bytes:
 
 
 def check_name(what: str, name: object) -> None:
-    """A report separates its fields by spaces and is UTF-8, so a name must allow both."""
+    """Raise a `ConfigError` unless `name` can stand in a report, which is UTF-8 with spaces between fields."""
     if not isinstance(name, str) or not name or _NOT_IN_A_NAME.search(name):
         raise ConfigError(f"a {what} must be non-empty text without whitespace, not {name!r}")
 
@@ -68,15 +100,9 @@ def check_whole(what: str, number: object, least: int = 0) -> None:
         raise ConfigError(f"{what} must be a whole number of at least {least}, not {number!r}")
 
 
-def unknown(what: str, word: str, known: Iterable[str]) -> str:
-    """The message for a word that is none of `known`. It names the nearest ones."""
-    from difflib import get_close_matches
-
-    choices = {choice.lower(): choice for choice in map(str, known)}
-    near = get_close_matches(word.lower(), choices, n=3)
-    if near:
-        return f"unknown {what} {word!r}; did you mean {' or '.join(repr(choices[n]) for n in near)}?"
-    if not choices:
-        return f"unknown {what} {word!r}; there are none"
-    listed = ", ".join(list(choices.values())[:12])
-    return f"unknown {what} {word!r}; choose from {listed}{', …' if len(choices) > 12 else ''}"
+def checked_score(score: object) -> float:
+    if isinstance(score, int) and not isinstance(score, bool):
+        return score
+    if isinstance(score, float | Real) and not isinstance(score, bool) and math.isfinite(score):
+        return float(score)
+    raise ConfigError(f"a score must be a finite number, not {score!r}")

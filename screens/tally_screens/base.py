@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from importlib import import_module
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from rich.text import Text
-from textual.app import ComposeResult
+from textual.app import App, ComposeResult
 from textual.binding import Binding
 from textual.screen import Screen
 
 from tally_screens.drawing.columns import plain
 from tally_screens.drawing.palette import Palette
 from tally_screens.drawing.status import remarks
+from tally_screens.model.safe import visible
 from tally_screens.model.snapshot import Snapshot
+from tally_screens.model.whatif import described
 from tally_screens.theming import palette_of
 from tally_screens.widgets.key_bar import KeyBar
 from tally_screens.widgets.masthead import Budget, Masthead
@@ -25,6 +27,10 @@ def screen_named(name: str) -> type["SnapshotScreen"]:
     """A screen's module is imported only when it is opened, which spares the first frame."""
     screen: type[SnapshotScreen] = getattr(import_module(f"tally_screens.{name}"), f"{name.title()}Screen")
     return screen
+
+
+def say(app: App[Any], message: str, *, bad: bool = False) -> None:
+    app.notify(visible(message), severity="error" if bad else "information", markup=False)
 
 
 class SnapshotScreen(Screen[None]):
@@ -102,7 +108,7 @@ class SnapshotScreen(Screen[None]):
         self._masthead.show_snapshot(self.snapshot, progress)
 
     def say(self, message: str) -> None:
-        self.notify(plain(message).plain, markup=False)
+        say(self.app, message)
 
     def commands(self) -> Iterator[Binding]:
         """The bindings that apply now, one for each action. They feed the help and the command palette."""
@@ -127,8 +133,7 @@ class SnapshotScreen(Screen[None]):
     def action_notes(self) -> None:
         notes = [*map(plain, self.snapshot.facts), *remarks(self.snapshot, self.palette)]
         notes += map(plain, self.snapshot.assumptions)
-        if self.snapshot.base:
-            notes += (plain(f"What if: {change}") for change in self.snapshot.what_if.described(self.snapshot.base))
+        notes += (plain(f"What if: {change}") for change in described(self.snapshot))
         self._page("Notes", notes or [Text("There is nothing to note.")])
 
     def action_help(self) -> None:

@@ -8,12 +8,11 @@ from typing import Literal, TypeVar
 
 from textual.binding import Binding
 
-from tally_engine import FitConfig
+from tally_engine import Context, FitConfig, Policy, Rule
+from tally_engine.reading import parse_tokens
 from tally_screens.base import SnapshotScreen
 from tally_screens.dialogs import Menu, Prompt
 from tally_screens.intents import Amend, Rewind
-from tally_screens.model.typed import parse_tokens
-from tally_screens.model.whatif import WhatIf
 
 _Choice = TypeVar("_Choice", bound=Enum)
 _COUNTERS = ("cl100k_base", "o200k_base", "estimate@4")
@@ -55,39 +54,52 @@ class BudgetScreen(SnapshotScreen):
             return False
         return super().check_action(action, parameters)
 
-    def amend(self, change: Callable[[WhatIf], WhatIf]) -> None:
-        self.post_message(Amend(lambda what_if, _: change(what_if)))
+    def amend(self, change: Callable[[Policy], Policy]) -> None:
+        self.post_message(Amend(lambda policy, _: change(policy)))
+
+    def add_rule(self, rule: Rule) -> None:
+        self.amend(lambda policy: policy.with_rule(rule))
+
+    def check(self, change: Callable[[Policy, Context], Policy]) -> Amend:
+        """The intent for `change`, or a `ConfigError` if it cannot hold. A prompt can then refuse it in place."""
+        base, context = self.snapshot.base, self.snapshot.context
+        if base and context:
+            context.config(change(self.snapshot.what_if.over(base), context))
+        return Amend(change)
+
+    def resize(self, setting: str, size: Callable[[FitConfig], int]) -> None:
+        """Set the `window`, or the room for the `answer`, from the latest figures."""
+        self.post_message(
+            Amend(lambda policy, context: context.resized(policy, **{setting: size(context.config(policy))}))
+        )
 
     def action_window(self, direction: int) -> None:
-        self._set_window(lambda config: stepped(config.window, direction, config.window))
+        self.resize("window", lambda config: stepped(config.window, direction, config.window))
 
     def action_scale(self, factor: float) -> None:
-        self._set_window(lambda config: int(config.window * factor))
+        self.resize("window", lambda config: int(config.window * factor))
 
     def action_reserve(self, direction: int) -> None:
-        def change(what_if: WhatIf, config: FitConfig) -> WhatIf:
-            return replace(what_if, reserve=stepped(config.reserve, direction, max(2, config.window // 2)))
-
-        self.post_message(Amend(change))
+        self.resize("answer", lambda config: stepped(config.answer, direction, max(2, config.window // 2)))
 
     def action_type(self, setting: str) -> None:
-        assert self.snapshot.base is not None
+        key = "answer" if setting == "reserve" else setting
 
-        def parse(text: str) -> Callable[[WhatIf], WhatIf]:
-            change: Callable[[WhatIf], WhatIf] = partial(replace, **{setting: parse_tokens(text)})
-            if self.snapshot.base:
-                change(self.snapshot.what_if).config(self.snapshot.base)
-            return change
+        def parse(text: str) -> Amend:
+            return self.check(partial(_resized, key, parse_tokens(text)))
 
-        value = str(getattr(self.snapshot.what_if.config(self.snapshot.base), setting))
-        self.app.push_screen(Prompt(setting.title(), "Tokens, such as 8192 or 128k.", parse, self.amend, value))
+        value = str(getattr(self.snapshot.config, key))
+        self.app.push_screen(Prompt(setting.title(), "Tokens, such as 8192 or 128k.", parse, self.post_message, value))
 
     def action_strategy(self) -> None:
-        self.post_message(Amend(lambda what_if, config: replace(what_if, truncate=following(config.truncate))))
+        self.post_message(
+            Amend(lambda policy, context: replace(policy, truncate=following(context.config(policy).truncate)))
+        )
 
     def action_counter(self) -> None:
         def use(name: str | None) -> None:
-            self.amend(lambda what_if: replace(what_if, counter=name))
+            base = self.snapshot.base
+            self.amend(lambda policy: replace(policy, counter=name or (base.counter if base else None)))
 
         choices = [(name, partial(use, name)) for name in _COUNTERS]
         self.app.push_screen(Menu("Counter", [*choices, ("as the files and flags say", partial(use, None))]))
@@ -95,5 +107,6 @@ class BudgetScreen(SnapshotScreen):
     def action_rewind(self, how: Literal["undo", "redo", "reset"]) -> None:
         self.post_message(Rewind(how))
 
-    def _set_window(self, window: Callable[[FitConfig], int]) -> None:
-        self.post_message(Amend(lambda what_if, config: replace(what_if, window=window(config))))
+
+def _resized(setting: str, tokens: int, policy: Policy, context: Context) -> Policy:
+    return context.resized(policy, **{setting: tokens})

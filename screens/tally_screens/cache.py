@@ -7,14 +7,12 @@ from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
 
-from tally_engine import Plan, Segment, TallyError, chat
+from tally_engine import Context, FitResult, Plan, TallyError, chat, fit_with
 from tally_screens.background import Background
 from tally_screens.budget_keys import BudgetScreen
 from tally_screens.drawing.cache import cached_turn_table, trade_table
-from tally_screens.model.roster import Roster
+from tally_screens.model.conversation import ConversationState
 from tally_screens.model.snapshot import Snapshot
-from tally_screens.model.talk import Talk
-from tally_screens.model.whatif import Edit
 from tally_screens.widgets.rows import Rows
 
 _MOST_TURNS = 200
@@ -23,7 +21,7 @@ _PAUSE_SECONDS = 0.1
 
 class CacheScreen(BudgetScreen):
     ABOUT = (
-        "Each turn is fitted with the window, strategy and pools that you have now. A provider's cache holds what a "
+        "Each turn is fitted with the policy that you have now. A provider's cache holds what a "
         "turn shares, from its start, with the turn before. Trimming the oldest moves that start at every turn.\n"
         "A step trims more at once, and then nothing for a while: it keeps more prefix and leaves more room unused. "
         f"The {_MOST_TURNS} turns up to the one shown are replayed."
@@ -40,15 +38,19 @@ class CacheScreen(BudgetScreen):
         yield from (self._steps, self._turns)
 
     def draw(self) -> None:
-        if (talk := self.snapshot.talk) and (plan := self.snapshot.plan):
+        if (
+            (chat_state := self.snapshot.chat_state)
+            and (listing := self.snapshot.listing)
+            and (result := listing.result)
+        ):
             self._steps.set_title("Steps · replaying…")
-            self.background.start(lambda: _replays(talk, plan), self._draw_replays, _PAUSE_SECONDS)
+            self.background.start(lambda: _replays(chat_state, result), self._draw_replays, _PAUSE_SECONDS)
 
     @on(Rows.Chosen, "#steps")
     def action_choose(self) -> None:
         if self._replays:
             step = self._replays[self._steps.cursor].step or 1
-            self.amend(lambda what_if: replace(what_if, step=step))
+            self.amend(lambda policy: replace(policy, step=step))
 
     def _draw_replays(self, replays: Sequence[chat.Replay] | str) -> None:
         if isinstance(replays, str):
@@ -67,20 +69,21 @@ class CacheScreen(BudgetScreen):
         self._turns.show(cached_turn_table(replay, self.palette))
 
 
-def _replays(talk: Talk, plan: Plan) -> Iterator[Sequence[chat.Replay] | str]:
-    timeline, config = talk.timeline(), plan.config
-    last = talk.turn or len(timeline.turns)
-    pools = {(segment.id, segment.role): segment.pool for segment in plan.segments if segment.pool}
+def _replays(chat_state: ConversationState, result: FitResult) -> Iterator[Sequence[chat.Replay] | str]:
+    timeline, config = chat_state.timeline(), result.plan.config
+    last = chat_state.turn or len(timeline.turns)
+    context = result.context
 
-    def arrange(segments: Sequence[Segment]) -> Sequence[Segment]:
-        places = ((at, pools.get((segment.id, segment.role))) for at, segment in enumerate(segments))
-        return Roster(segments).edited((at, Edit(pool=pool)) for at, pool in places if pool).segments
+    def fit_turn(conversation: chat.Conversation, steps: Sequence[int | None]) -> list[Plan]:
+        nonlocal context
+        context = Context(conversation, reuse=context)
+        segments, own = context.present(result.policy), replace(config, counter=context.counter)
+        return [fit_with(replace(own, step=step), segments) for step in steps]
 
     usual = {config.input_limit // share for share in (32, 16, 8, 4, 2)}
     steps = [None, *sorted(step for step in {*usual, config.step or 1} if step > 1)]
-    budget = config.window, config.reserve, config.truncate, config.pools
     turns = range(max(1, last - _MOST_TURNS + 1), last + 1)
     try:
-        yield chat.compare_steps(timeline, *budget, steps=steps, arrange=arrange if pools else None, turns=turns)
+        yield chat.compare_steps(timeline, steps=steps, fit=fit_turn, turns=turns)
     except TallyError as error:
         yield str(error)

@@ -58,10 +58,13 @@ class Prompt(_Dialog, Generic[_Value]):
         value: str = "",
         *,
         masked: bool = False,
+        is_long: bool = False,
     ) -> None:
+        """A value that `is_long` is edited, where any other is typed over."""
         super().__init__(title)
+        self.set_class(is_long, "long")
         self._hint, self._parse, self._accept = hint, parse, accept
-        self._input = Input(visible(value), password=masked, compact=True)
+        self._input = Input(visible(value), password=masked, compact=True, select_on_focus=not is_long)
 
     def compose(self) -> ComposeResult:
         with self.box("enter accepts · esc cancels"):
@@ -75,7 +78,8 @@ class Prompt(_Dialog, Generic[_Value]):
             value = self._parse(event.value)
         except TallyError as error:
             self.query_one(".refusal", Label).update(label(f"✗ {error}"))
-            self._input.select_all()
+            if self._input.select_on_focus:
+                self._input.select_all()
             return
         if self.is_active:
             self.dismiss()

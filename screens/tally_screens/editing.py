@@ -1,72 +1,121 @@
-"""The dialogs that change one segment or one pool."""
+"""The dialogs that change segments, rules and pools."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
-from tally_engine import ConfigError, FitConfig, Priority, Segment
-from tally_engine.advice.wording import score_text
-from tally_engine.values import check_name
+from tally_engine import ConfigError, Context, Policy, Priority, Rule, Segment, When
+from tally_engine.reading import check_name, parse_score, parse_tokens
+from tally_engine.wording import score_text
 from tally_screens.budget_keys import BudgetScreen
 from tally_screens.dialogs import Menu, Prompt
 from tally_screens.intents import Amend
-from tally_screens.model.typed import parse_score, parse_tokens
-from tally_screens.model.whatif import Edit, WhatIf
+from tally_screens.model.whatif import conditions_text, only, without_pool
+
+_Choices = list[tuple[str, Callable[[], object]]]
+_RULE_HINT = (
+    "when takes role, tool, id (globs), kind, older_than, larger_than, matches, first and last. "
+    "A rule sets priority, score, pool, role, truncate, left_out and split."
+)
 
 
-def edit_segment(screen: BudgetScreen, segment: Segment, pools: list[str]) -> None:
-    def apply(edit: Edit) -> None:
-        screen.amend(lambda what_if: what_if.with_edit(str(segment.id), edit))
+def edit_segment(screen: BudgetScreen, segment: Segment, pools: list[str], when: When | None = None) -> None:
+    """Change this segment, or all that meet `when`."""
 
-    def choose(title: str, choices: list[tuple[str, Edit]]) -> None:
-        screen.app.push_screen(Menu(title, [(words, partial(apply, edit)) for words, edit in choices]))
+    def apply(**settings: Any) -> None:
+        screen.add_rule(Rule(when or only(segment), **settings))
+
+    def choose(title: str, choices: _Choices) -> None:
+        screen.app.push_screen(Menu(title, choices))
 
     def ask_score() -> None:
         hint = "Within a priority, the lowest score goes first."
-        prompt = Prompt("Score", hint, lambda text: Edit(score=parse_score(text)), apply, score_text(segment.score))
-        screen.app.push_screen(prompt)
+        screen.app.push_screen(
+            Prompt("Score", hint, parse_score, lambda score: apply(score=score), score_text(segment.score))
+        )
 
-    priorities = [(str(priority), Edit(priority=priority)) for priority in Priority]
-    homes = [*((pool, Edit(pool=pool)) for pool in pools), ("no pool", Edit(pool=None))]
-    choices: list[tuple[str, Callable[[], object]]] = [
+    priorities: _Choices = [(str(priority), partial(apply, priority=priority)) for priority in Priority]
+    homes: _Choices = [(pool or "no pool", partial(apply, pool=pool)) for pool in (*pools, "")]
+    choices: _Choices = [
         (f"priority  {segment.priority}", partial(choose, "Priority", priorities)),
         (f"score     {score_text(segment.score)}", ask_score),
         (f"pool      {segment.pool or 'none'}", partial(choose, "Pool", homes)),
     ]
-    screen.app.push_screen(Menu(f"Change {segment.role}", choices))
+    if when is None:
+        alike: _Choices = [
+            (conditions_text(w), partial(edit_segment, screen, segment, pools, w)) for w in _likenesses(segment)
+        ]
+        choices.append(("all like it, in any request…", partial(choose, "Change every segment with", alike)))
+    else:
+        choices += [
+            ("leave them out", partial(apply, left_out=True)),
+            ("write the rule…", partial(type_rule, screen, Rule(when), screen.add_rule)),
+        ]
+    choose(f"Change all with {conditions_text(when)}" if when else f"Change {segment.role}", choices)
 
 
-def edit_pool(screen: BudgetScreen, pool: str, quota: int) -> None:
-    def set_quota(quota: int | None) -> None:
-        screen.amend(lambda what_if: what_if.with_quota(pool, quota))
+def _likenesses(segment: Segment) -> Iterator[When]:
+    """The ways in which other segments can be like this one, the closest first."""
+    yield When(role=segment.role, literal=True)
+    if segment.kind is not None and segment.kind != segment.role:
+        yield When(kind=segment.kind)
+    if segment.age and segment.kind is not None:
+        yield When(role=segment.role, literal=True, older_than=segment.age - 1)
+    folder, slash, _ = str(segment.id).rpartition("/")
+    if slash:
+        yield When(id=f"{folder}/*")
 
-    def move(places: int, what_if: WhatIf, config: FitConfig) -> WhatIf:
-        order = list(config.pools)
+
+def type_rule(screen: BudgetScreen, rule: Rule | None, accept: Callable[[Rule], object]) -> None:
+    def parse(text: str) -> Rule:
+        new = Rule.parse(text, rule.place if rule else None)
+        screen.check(lambda policy, _: replace(policy, rules=[replace(new, place=None, force=None)]))
+        return new
+
+    text = rule.to_toml()[1:-1] if rule else 'when = {role = "assistant"}, priority = "newest"'
+    screen.app.push_screen(Prompt("Rule", _RULE_HINT, parse, accept, text, is_long=True))
+
+
+def edit_pool(screen: BudgetScreen, pool: str, quota: int, floor: int) -> None:
+    def ask(what: str, hint: str, key: str, value: int) -> None:
+        def parse(text: str) -> Amend:
+            layer: dict[str, Any] = {key: {pool: parse_tokens(text)}}
+            return screen.check(lambda policy, _: Policy(**layer).over(policy))
+
+        screen.app.push_screen(Prompt(f"{what} of {pool}", hint, parse, screen.post_message, str(value)))
+
+    def move(places: int, policy: Policy) -> Policy:
+        order = list(policy.pools)
         if pool in order:
             place = order.index(pool)
             order.insert(max(0, place + places), order.pop(place))
-        return replace(what_if, pool_order=tuple(order))
+        return replace(policy, pools={name: policy.pools[name] for name in order})
 
-    prompt = partial(Prompt, f"Quota of {pool}", "Tokens, such as 3000 or 3k.", parse_tokens, set_quota, str(quota))
-    choices: list[tuple[str, Callable[[], object]]] = [
-        (f"quota  {quota:,}", lambda: screen.app.push_screen(prompt())),
-        ("move up: it borrows earlier, and is asked earlier", lambda: screen.post_message(Amend(partial(move, -1)))),
-        ("move down", lambda: screen.post_message(Amend(partial(move, 1)))),
-        ("remove it: its segments then have no pool", partial(set_quota, None)),
+    def remove(policy: Policy, context: Context) -> Policy:
+        return without_pool(policy, pool, context)
+
+    floor_hint = "The window takes the pool below this only when nothing else can go. 0 is no floor."
+    choices: _Choices = [
+        (f"quota  {quota:,}", partial(ask, "Quota", "Tokens, such as 3000 or 3k.", "pools", quota)),
+        ("move up: it borrows earlier, and is asked earlier", partial(screen.amend, partial(move, -1))),
+        ("move down", partial(screen.amend, partial(move, 1))),
+        ("remove it: its segments then have no pool", lambda: screen.post_message(Amend(remove))),
         ("add another pool", partial(add_pool, screen)),
+        (f"floor  {f'{floor:,}' if floor else 'none'}", partial(ask, "Floor", floor_hint, "floors", floor)),
     ]
     screen.app.push_screen(Menu(f"Change pool {pool}", choices))
 
 
 def add_pool(screen: BudgetScreen) -> None:
-    def parse(text: str) -> tuple[str, int]:
+    def parse(text: str) -> dict[str, int]:
         name, separator, quota = text.rpartition("=")
         if not separator:
             raise ConfigError("expected NAME=QUOTA, such as docs=3000")
         check_name("pool name", name.strip())
-        return name.strip(), parse_tokens(quota)
+        return {name.strip(): parse_tokens(quota)}
 
-    def add(pool: tuple[str, int]) -> None:
-        screen.amend(lambda what_if: what_if.with_quota(*pool))
+    def add(pool: dict[str, int]) -> None:
+        screen.amend(Policy(pools=pool).over)
 
     screen.app.push_screen(Prompt("New pool", "NAME=QUOTA. Then press e on a segment to put it there.", parse, add))

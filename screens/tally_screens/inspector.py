@@ -1,7 +1,7 @@
 """The main screen: the segments, the pools, and the selected segment's reason and text."""
 
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 
 from textual import on
 from textual.app import ComposeResult
@@ -9,19 +9,19 @@ from textual.binding import Binding
 from textual.containers import Container, Vertical
 from textual.widgets import Input
 
-from tally_engine import Action, BpeCounter, Priority
+from tally_engine import Action, BpeCounter, Policy, Priority, Rule
 from tally_screens import editing
 from tally_screens.base import screen_named
 from tally_screens.budget_keys import BudgetScreen, following
 from tally_screens.dialogs import Menu, label
 from tally_screens.drawing.pools import pool_table
 from tally_screens.drawing.segments import segment_table
-from tally_screens.intents import Choose, Copy, Export, Look, Save, ToggleBaseline
+from tally_screens.intents import Amend, Choose, Copy, Export, Look, Save, ToggleBaseline
 from tally_screens.model.listing import Entry
-from tally_screens.model.passages import passages_of
 from tally_screens.model.snapshot import Snapshot
+from tally_screens.model.spans import spans_of
 from tally_screens.model.view import Only, Sort, View
-from tally_screens.model.whatif import Edit
+from tally_screens.model.whatif import editable, only
 from tally_screens.widgets.rows import Rows
 from tally_screens.widgets.text_pane import TextPane
 from tally_screens.widgets.why_pane import WhyPane
@@ -40,7 +40,7 @@ class InspectorScreen(BudgetScreen):
         "Select a dropped or cut row to see why, and press a fix's number to apply it. "
         "Tab goes to the reason, where Enter shows all of it. Changes lie over the files until you save them.\n"
         "• marks a row whose fate just changed. Rows of one group stay or go together. "
-        "In a pool's bar, ▒ is borrowed and ░ is lent."
+        "In a pool's bar, ▒ is borrowed, ░ is lent and ┃ is the floor."
     )
     BUDGET = "full"
     CSS_PATH = "inspector.tcss"
@@ -53,14 +53,15 @@ class InspectorScreen(BudgetScreen):
         Binding("T", "open('timeline')", "Timeline", tooltip="See the context grow, turn by turn."),
         Binding("C", "open('cache')", "Cache", tooltip="See how much of each turn a prompt cache would hold."),
         Binding("W", "open('wire')", "Wire", tooltip="Read the wire as it is sent."),
-        Binding("e", "edit", "Edit", tooltip="Change a segment's priority, score or pool, or change a pool."),
+        Binding("e", "edit", "Edit", tooltip="Change a segment or all like it, or change a pool."),
+        Binding("R", "open('rules')", "Rules", tooltip="See and edit the rules, and what each matches."),
         Binding("v", "open('verify')", "Verify", tooltip="Check the report, digest and seal."),
         Binding("slash", "find", "Find", tooltip="Search roles, pools and text."),
         Binding("d", "only", "Filter", tooltip="Next filter: dropped or cut, kept, changed, all."),
         Binding("m", "open('sweep')", "Sweep", tooltip="Map every fate over all window sizes."),
         Binding("y", "open('replay')", "Replay", tooltip="Replay the fit, step by step."),
         Binding("l", "open('largest')", "Largest", tooltip="See what eats the budget, and duplicates."),
-        Binding("s", "save", "Save", tooltip="Save the settings to tally.toml."),
+        Binding("s", "save", "Save", tooltip="Save the policy to its file, or to tally.toml."),
         Binding("E", "export", "Export", tooltip="Export the result, or copy code that gives it again."),
         Binding("S", "sort", "Sort", tooltip="Next order: size, fate, priority, role, index."),
         Binding("z", "tokens", "Tokens", tooltip="Colour the tokens of the text."),
@@ -102,10 +103,10 @@ class InspectorScreen(BudgetScreen):
 
     def leading_keys(self) -> tuple[str, ...]:
         snapshot = self.snapshot
-        keys = "Window", *["Next lost"] * bool(snapshot.lost_rows), "Text"
-        if snapshot.what_if:
-            return *keys, "Undo", *(("Export", "Save") if snapshot.talk else ("Save", "Export"))
-        return *keys, *(("Timeline", "Export") if snapshot.talk else ("Edit", "Verify"))
+        keys = ("Window", "Next lost", "Text") if snapshot.lost_rows else ("Window", "Text")
+        if snapshot.has_changes:
+            return *keys, "Undo", *(("Export", "Save") if snapshot.chat_state else ("Save", "Export"))
+        return *keys, *(("Timeline", "Export") if snapshot.chat_state else ("Edit", "Verify"))
 
     def select(self, entry_id: str) -> None:
         self._selected = entry_id
@@ -118,7 +119,7 @@ class InspectorScreen(BudgetScreen):
             return True
         if action == "open":
             snapshot, wire = self.snapshot, self.snapshot.listing and self.snapshot.listing.wire
-            needs = {"verify": True, "timeline": snapshot.talk, "cache": snapshot.talk, "wire": wire}
+            needs = {"verify": True, "timeline": snapshot.chat_state, "cache": snapshot.chat_state, "wire": wire}
             return bool(needs.get(str(parameters[0]), snapshot.plan))
         return super().check_action(action, parameters)
 
@@ -155,7 +156,7 @@ class InspectorScreen(BudgetScreen):
             self._search.value, self._search.display = "", False
             self._look(View(self._view.sort))
         else:
-            if self.snapshot.subject or (self.snapshot.talk and self.snapshot.talk.records > 1):
+            if self.snapshot.subject or (self.snapshot.chat_state and self.snapshot.chat_state.records > 1):
                 self.app.post_message(Choose(record=None))
             super().action_back()
         self._segments.focus()
@@ -192,30 +193,31 @@ class InspectorScreen(BudgetScreen):
     def action_fix(self, number: int) -> None:
         entry, fixes = self._entry, self._why.fixes
         if entry and (segment := entry.segment) and number <= len(fixes):
-            self.amend(lambda what_if: what_if.with_fix(fixes[number - 1], segment))
+            self.post_message(Amend(lambda policy, context: context.with_fix(policy, fixes[number - 1], segment)))
 
     def action_edit(self) -> None:
         plan, entry = self.snapshot.plan, self._entry
         if plan and plan.pools and self.focused is self._pools:
             pool = plan.pools[self._pools.cursor]
-            editing.edit_pool(self, pool.name, pool.quota)
+            editing.edit_pool(self, pool.name, pool.quota, plan.config.floors.get(pool.name, 0))
         elif plan and entry and entry.segment:
             editing.edit_segment(self, entry.segment, list(plan.config.pools))
 
     def action_pin(self) -> None:
-        if entry := self._entry:
-            original = self.snapshot.original(entry.id).get("priority", Priority.PINNED)
+        if (entry := self._entry) and entry.segment:
+            original = Priority.parse(editable(self.snapshot.files, entry.id).get("priority", Priority.PINNED))
             unpinned = Priority.MIDDLE if original is Priority.PINNED else original
-            edit = Edit(priority=unpinned if entry.priority is Priority.PINNED else Priority.PINNED)
-            self.amend(lambda what_if: what_if.with_edit(entry.id, edit))
+            self.add_rule(
+                Rule(only(entry.segment), priority=unpinned if entry.priority is Priority.PINNED else Priority.PINNED)
+            )
 
     def action_leave_out(self) -> None:
         """A group stays or goes as one."""
         entry, listing = self._entry, self.snapshot.listing
-        if entry and entry.segment and listing and listing.roster:
-            group, edit = entry.segment.group, Edit(left_out=entry.row is not None)
-            ids = listing.roster.groups[group] if group else [entry.id]
-            self.amend(lambda what_if: reduce(lambda so_far, each: so_far.with_edit(each, edit), ids, what_if))
+        if entry and entry.segment and listing and listing.segment_set:
+            group = entry.segment.group
+            members = [s for s in listing.segment_set.segments if s.group == group] if group else [entry.segment]
+            self.amend(Policy(rules=[Rule(only(member), left_out=entry.row is not None) for member in members]).over)
 
     def action_pools(self) -> None:
         if self._pools.display:
@@ -236,7 +238,7 @@ class InspectorScreen(BudgetScreen):
         self.post_message(Save())
 
     def action_export(self) -> None:
-        packed = "the fitted request" if self.snapshot.talk else "the text that fitted"
+        packed = "the fitted request" if self.snapshot.chat_state else "the text that fitted"
         choices = [
             ("Write the report and its digest", Export("pair")),
             ("Write them with a seal", Export("sealed")),
@@ -262,10 +264,10 @@ class InspectorScreen(BudgetScreen):
         counter = plan.config.counter if plan and self._show_tokens else None
         tokens_of = counter if isinstance(counter, BpeCounter) else None
         is_lost = plan and entry and entry.row and entry.row.action is not Action.KEPT
-        self._why.border_title = label(f"Why {name}" + " · a fix's number applies it" * bool(is_lost))
+        self._why.border_title = label(f"Why {name}" + (" · a fix's number applies it" if is_lost else ""))
         self._why.explain(self.snapshot.listing, entry)
         self._text.border_title = label(f"{'Tokens' if tokens_of else 'Text'} of {entry.id}" if entry else "Text")
-        self._text.show(entry and entry.id, passages_of(entry) if entry else [], self.snapshot.view.query, tokens_of)
+        self._text.show(entry and entry.id, spans_of(entry) if entry else [], self.snapshot.view.query, tokens_of)
 
 
 def _table_title(snapshot: Snapshot) -> str:

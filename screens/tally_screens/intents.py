@@ -6,16 +6,15 @@ from typing import Literal
 
 from textual.message import Message
 
-from tally_engine import FitConfig
+from tally_engine import Context, Policy
 from tally_screens.model.view import View
-from tally_screens.model.whatif import WhatIf
 
 
 @dataclass
 class Amend(Message):
-    """Change the what-ifs. Keys can outrun snapshots, so `change` is given the latest and their settings."""
+    """Change the policy. Keys can outrun snapshots, so `change` is given the latest one."""
 
-    change: Callable[[WhatIf, FitConfig], WhatIf]
+    change: Callable[[Policy, Context], Policy]
 
 
 @dataclass
@@ -33,7 +32,7 @@ class ToggleBaseline(Message):
 
 
 class Save(Message):
-    """Write the plan's settings to tally.toml."""
+    """Write the policy to its file."""
 
 
 @dataclass

@@ -6,7 +6,7 @@ from textual.binding import Binding
 
 from tally_screens.background import Background
 from tally_screens.budget_keys import BudgetScreen
-from tally_screens.drawing.largest import Eaters, duplicates, eaters_of, largest_pools, largest_segments
+from tally_screens.drawing.largest import UsageBreakdown, duplicates, largest_pools, largest_segments, usage_of
 from tally_screens.model.snapshot import Snapshot
 from tally_screens.widgets.rows import Rows
 
@@ -23,7 +23,7 @@ class LargestScreen(BudgetScreen):
         self.background = Background(self)
         self._segments = Rows(classes="pane")
         self._pools, self._duplicates = Rows(classes="pane minor quiet"), Rows(classes="pane minor quiet")
-        self._eaters: Eaters | None = None
+        self._usage: UsageBreakdown | None = None
 
     def panes(self) -> ComposeResult:
         for title, rows in (("Largest segments", self._segments), ("Pools", self._pools)):
@@ -34,19 +34,19 @@ class LargestScreen(BudgetScreen):
 
     def draw(self) -> None:
         if plan := self.snapshot.plan:
-            self.background.start(lambda: [eaters_of(plan)], self._draw_eaters)
+            self.background.start(lambda: [usage_of(plan)], self._draw_usage)
 
     @on(Rows.Chosen)
     def action_choose(self) -> None:
-        eaters = self._eaters
-        if eaters and eaters.duplicates and self.focused is self._duplicates:
-            self.leave_with(str(eaters.plan.segments[eaters.duplicates[self._duplicates.cursor][-1]].id))
-        elif eaters and eaters.by_size and self.focused is self._segments:
-            self.leave_with(str(eaters.plan.segments[eaters.by_size[self._segments.cursor]].id))
+        usage = self._usage
+        if usage and usage.duplicates and self.focused is self._duplicates:
+            self.leave_with(str(usage.plan.segments[usage.duplicates[self._duplicates.cursor][-1]].id))
+        elif usage and usage.by_size and self.focused is self._segments:
+            self.leave_with(str(usage.plan.segments[usage.by_size[self._segments.cursor]].id))
 
-    def _draw_eaters(self, eaters: Eaters) -> None:
-        self._eaters = eaters
-        self._segments.show(largest_segments(eaters, self.palette))
-        self._pools.show(largest_pools(eaters.plan, self.palette))
-        self._pools.display = bool(eaters.plan.pools)
-        self._duplicates.show(duplicates(eaters, self.palette))
+    def _draw_usage(self, usage: UsageBreakdown) -> None:
+        self._usage = usage
+        self._segments.show(largest_segments(usage, self.palette))
+        self._pools.show(largest_pools(usage.plan, self.palette))
+        self._pools.display = bool(usage.plan.pools)
+        self._duplicates.show(duplicates(usage, self.palette))

@@ -8,8 +8,8 @@ from tally_screens.background import Background
 from tally_screens.budget_keys import BudgetScreen
 from tally_screens.drawing.records import by_size, record_table, records_title
 from tally_screens.intents import Choose
+from tally_screens.model.conversation import Record
 from tally_screens.model.snapshot import Snapshot
-from tally_screens.model.talk import Record
 from tally_screens.widgets.rows import Rows
 
 
@@ -35,7 +35,7 @@ class RecordsScreen(BudgetScreen):
             self._rows.show(record_table(self._records, snapshot, self.palette))
             self._rows.set_title(title)
 
-        if snapshot.talk and snapshot.talk.sizes:
+        if snapshot.chat_state and snapshot.chat_state.sizes:
             self.background.start(lambda: [(by_size(snapshot), records_title(snapshot))], show)
 
     def leading_keys(self) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """The screen of a recorded or growing stream."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from rich.text import Text
 from textual import on
@@ -9,14 +9,12 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Grid
 
-from tally_engine import FitConfig, stream
+from tally_engine import stream
 from tally_screens.background import Background
 from tally_screens.budget_keys import BudgetScreen, stepped
 from tally_screens.drawing import stream as drawing
-from tally_screens.intents import Amend
 from tally_screens.model.snapshot import Snapshot
 from tally_screens.model.subjects import Streamed
-from tally_screens.model.whatif import WhatIf
 from tally_screens.widgets.drawn import Drawn
 from tally_screens.widgets.player import PLAY, Player
 from tally_screens.widgets.rows import Rows
@@ -87,11 +85,7 @@ class StreamScreen(BudgetScreen):
 
     def action_reserve(self, direction: int) -> None:
         total = max(self._output.tokens, self._output.reported or 0, 1) if self._output else 1
-
-        def change(what_if: WhatIf, config: FitConfig) -> WhatIf:
-            return replace(what_if, reserve=max(1, stepped(config.reserve or total, direction, total)))
-
-        self.post_message(Amend(change))
+        self.resize("answer", lambda config: max(1, stepped(config.answer or total, direction, total)))
 
     @on(Rows.Moved, "#steps")
     @on(Rows.Moved, "#calls")

@@ -1,7 +1,5 @@
 """The sweep screen."""
 
-from dataclasses import replace
-
 from textual import on
 from textual.app import ComposeResult
 from textual.binding import Binding
@@ -10,9 +8,7 @@ from tally_engine import FitConfig, Plan, sweep
 from tally_screens.background import Background
 from tally_screens.budget_keys import BudgetScreen
 from tally_screens.drawing.sweep import NAME_WIDTH, sweep_axis, sweep_table
-from tally_screens.intents import Amend
 from tally_screens.model.snapshot import Snapshot
-from tally_screens.model.whatif import WhatIf
 from tally_screens.widgets.drawn import Drawn
 from tally_screens.widgets.rows import Rows
 
@@ -63,11 +59,10 @@ class SweepScreen(BudgetScreen):
     def action_move(self, direction: int) -> None:
         windows = [fit.config.window for fit in self._fits][::direction]
 
-        def change(what_if: WhatIf, config: FitConfig) -> WhatIf:
-            beyond = (window for window in windows if (window - config.window) * direction > 0)
-            return replace(what_if, window=next(beyond, config.window))
+        def beyond(config: FitConfig) -> int:
+            return next((window for window in windows if (window - config.window) * direction > 0), config.window)
 
-        self.post_message(Amend(change))
+        self.resize("window", beyond)
 
     def action_by_pool(self) -> None:
         self._by_pool = not self._by_pool

@@ -5,8 +5,8 @@ from textual import events, on
 from textual.app import ComposeResult
 from textual.binding import Binding
 
-from tally_engine.advice.wording import plural
 from tally_engine.chat import Timeline
+from tally_engine.wording import plural
 from tally_screens.background import Background
 from tally_screens.budget_keys import BudgetScreen
 from tally_screens.cache import CacheScreen
@@ -41,7 +41,7 @@ class TimelineScreen(BudgetScreen):
         self._timeline: Timeline | None = None
         self._chart: tuple[object, Chart] | None = None
         #: The turn that was asked for last, which a snapshot may not show yet.
-        self._turn = snapshot.talk.turn if snapshot.talk else None
+        self._turn = snapshot.chat_state.turn if snapshot.chat_state else None
 
     def panes(self) -> ComposeResult:
         yield from (self._picture, self._rows)
@@ -49,8 +49,8 @@ class TimelineScreen(BudgetScreen):
     def draw(self) -> None:
         if self.snapshot.stale:
             self._turn = None
-        if (talk := self.snapshot.talk) and talk.conversation:
-            self.background.start(lambda: [talk.timeline()], self._draw_timeline)
+        if (chat_state := self.snapshot.chat_state) and chat_state.conversation:
+            self.background.start(lambda: [chat_state.timeline()], self._draw_timeline)
 
     def on_resize(self) -> None:
         self._picture.show(self._chart_lines)

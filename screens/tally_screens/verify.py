@@ -9,7 +9,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.events import DescendantFocus
 
-from tally_engine import ConfigError, FitConfig, Verification
+from tally_engine import ConfigError, Context, Policy, Verification
 from tally_screens.background import Background
 from tally_screens.budget_keys import BudgetScreen
 from tally_screens.dialogs import Prompt
@@ -19,7 +19,7 @@ from tally_screens.drawing.verdicts import LEVELS, check_table, headline, values
 from tally_screens.intents import Amend, Export, NameProof, RetryOldRules, UseKey
 from tally_screens.model.pair import Pair, pair_of
 from tally_screens.model.snapshot import Snapshot
-from tally_screens.model.whatif import WhatIf
+from tally_screens.model.whatif import without_pool
 from tally_screens.widgets.drawn import Drawn
 from tally_screens.widgets.prose import Prose
 from tally_screens.widgets.rows import Rows
@@ -116,18 +116,20 @@ class VerifyScreen(BudgetScreen):
     def action_adopt(self) -> None:
         if self._result and (report := self._result.report):
 
-            def adopted(what_if: WhatIf, config: FitConfig) -> WhatIf:
-                quotas = {pool.name: pool.quota for pool in report.pools}
+            def adopted(policy: Policy, context: Context) -> Policy:
                 strategies = {row.strategy for row in report.rows if row.strategy}
                 if report.version >= 3:
-                    what_if = replace(what_if, quotas=dict.fromkeys(config.pools) | quotas, pool_order=tuple(quotas))
-                return replace(
-                    what_if,
+                    quotas = {pool.name: pool.quota for pool in report.pools}
+                    for pool in policy.pools.keys() - quotas.keys():
+                        policy = without_pool(policy, pool, context)
+                    policy = replace(policy, pools=quotas)
+                return Policy(
                     window=report.window,
                     reserve=report.reserve,
-                    truncate=strategies.pop() if len(strategies) == 1 else what_if.truncate,
-                    counter=what_if.counter if report.counter == config.counter.name else report.counter,
-                )
+                    margin=0,
+                    truncate=strategies.pop() if len(strategies) == 1 else None,
+                    counter=None if report.counter == context.counter.name else report.counter,
+                ).over(policy)
 
             self.post_message(Amend(adopted))
 

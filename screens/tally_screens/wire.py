@@ -3,8 +3,8 @@
 from textual.app import ComposeResult
 
 from tally_screens.budget_keys import BudgetScreen
-from tally_screens.model.passages import Passage, Tone
 from tally_screens.model.snapshot import Snapshot
+from tally_screens.model.spans import Span, Tone
 from tally_screens.model.subjects import Packed
 from tally_screens.widgets.text_pane import TextPane
 
@@ -29,4 +29,4 @@ class WireScreen(BudgetScreen):
             packing = subject.packings[self._strategy]
             data, title = packing.rendered.encode(), f"Wire of {packing.select} · {packing.tokens:,} tokens"
         self._text.border_title = title
-        self._text.show("wire", [Passage(Tone.ENTERED, data)] if data else [])
+        self._text.show("wire", [Span(Tone.ENTERED, data)] if data else [])

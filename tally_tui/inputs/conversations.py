@@ -6,15 +6,14 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from tally_engine import Counter, chat
-from tally_engine.advice.wording import plural
-from tally_engine.chat.detect import count_messages
-from tally_engine.counting.cache import Progress
+from tally_engine import Counter, Progress, chat
+from tally_engine.reading import InputError, check_segment_count, located, shown
 from tally_engine.wire import HfCounter
-from tally_screens.model.talk import Record, Talk
-from tally_tui.inputs.disk import Disk, InputError, check_segment_count, located, shown
+from tally_engine.wording import plural
+from tally_screens.model.conversation import ConversationState, Record
+from tally_tui.inputs.disk import Disk
+from tally_tui.inputs.documents import Documents
 from tally_tui.inputs.invocation import Source
-from tally_tui.inputs.json_values import Documents
 from tally_tui.inputs.kinds import HEAD_BYTES
 
 _MOST_NAMED = 5
@@ -38,23 +37,25 @@ class Conversations:
         self._requests: dict[bool, _Requests] = {}
         self._logs: dict[bool, _Log] = {}
 
-    def read(self, source: Source, model: str | None, counter: Counter | None, progress: Progress | None) -> Talk:
+    def read(
+        self, source: Source, model: str | None, counter: Counter | None, progress: Progress | None
+    ) -> ConversationState:
         options, slot = _Options(source.path, source.format, model, counter), counter is None
         if self._is_log(source):
             log = self._logs.get(slot)
             if log is None or log.options != options or log.was_replaced(self._disk):
                 log = self._logs[slot] = _Log(options)
             with located(shown(source.path)):
-                talk = log.talk(source, self._disk, progress)
+                state = log.state(source, self._disk, progress)
         else:
             document, known = self._documents.read(source.path), self._requests.get(slot)
             if known is None or known.options != options or known.document is not document:
                 known = self._requests[slot] = _Requests(options, document)
             with located(shown(source.path)):
-                talk = known.talk(source, progress)
+                state = known.state(source, progress)
         with located(shown(source.path)):
-            check_segment_count(len(talk.conversation.segments) if talk.conversation else 0)
-        return talk
+            check_segment_count(len(state.conversation.segments) if state.conversation else 0)
+        return state
 
     def _is_log(self, source: Source) -> bool:
         if source.format:
@@ -70,13 +71,13 @@ class _Requests:
         self._format = options.format if options.format in chat.FORMATS else None
         self._records = chat.split_records(document)
         self._sizes: tuple[Record, ...] = ()
-        self._opened: dict[tuple[int, int | None], Talk] = {}
+        self._opened: dict[tuple[int, int | None], ConversationState] = {}
 
-    def talk(self, source: Source, progress: Progress | None) -> Talk:
+    def state(self, source: Source, progress: Progress | None) -> ConversationState:
         total = len(self._records)
         if source.record is None and total > 1:
             self._sizes = self._sizes or tuple(self._measure(progress))
-            return Talk(records=total, sizes=self._sizes)
+            return ConversationState(records=total, sizes=self._sizes)
         number = source.record or 1
         if number > total:
             raise InputError(f"there is no record {number:,}; the last is {total:,}")
@@ -92,12 +93,12 @@ class _Requests:
     def _read(self, number: int) -> chat.Conversation:
         return chat.read_request(self._records[number - 1], self._format, self.options.model, self.options.counter)
 
-    def _open(self, number: int) -> Talk:
+    def _open(self, number: int) -> ConversationState:
         # Each message makes a segment, and making too many would take seconds.
-        check_segment_count(count_messages(self._records[number - 1]))
+        check_segment_count(chat.count_messages(self._records[number - 1]))
         conversation, options = self._read(number), self.options
         timeline = cache(partial(chat.timeline, conversation))
-        return Talk(_localized(conversation, options), timeline, record=number, records=len(self._records))
+        return ConversationState(_localized(conversation, options), timeline, record=number, records=len(self._records))
 
     def _measure(self, progress: Progress | None) -> Iterator[Record]:
         options, limits = self.options, {}
@@ -118,7 +119,7 @@ class _Log:
         self._identity: object = None
         self._head = b""
         self._log: chat.Log | None = None
-        self._talk: Talk | None = None
+        self._state: ConversationState | None = None
 
     def was_replaced(self, disk: Disk) -> bool:
         path, reader = self.options.path, self._reader
@@ -126,21 +127,23 @@ class _Log:
         now = disk.identity(path), disk.read_from(path, 0, len(self._head)), end
         return reader.size > 0 and now != (self._identity, self._head, reader.end)
 
-    def talk(self, source: Source, disk: Disk, progress: Progress | None) -> Talk:
+    def state(self, source: Source, disk: Disk, progress: Progress | None) -> ConversationState:
         path = source.path
         self._identity, self._head = disk.identity(path), disk.read_from(path, 0, _HEAD_COMPARED)
         data = disk.read_from(path, self._reader.size)
         if source.record is not None:
             raise InputError("a log is one conversation; --turn chooses a model call in it")
         if self._log is None or data:
-            self._log, self._talk = self._reader.feed(data, progress), None
-        if self._talk is None or self._talk.turn != source.turn:
+            self._log, self._state = self._reader.feed(data, progress), None
+        if self._state is None or self._state.turn != source.turn:
             log = self._log
             if log.format is None and log.damaged:
                 raise InputError(f"this is no agent log: line {log.damaged[0].line}: {log.damaged[0].problem}")
             conversation = _localized(log.conversation(source.turn), self.options)
-            self._talk = Talk(conversation, lambda: log.timeline, source.turn, log=log, notes=tuple(_log_notes(log)))
-        return self._talk
+            self._state = ConversationState(
+                conversation, lambda: log.timeline, source.turn, log=log, notes=tuple(_log_notes(log))
+            )
+        return self._state
 
 
 def _localized(conversation: chat.Conversation, options: _Options) -> chat.Conversation:
@@ -155,6 +158,6 @@ def _log_notes(log: chat.Log) -> Iterator[str]:
         yield f"{len(log.damaged) - _MOST_NAMED:,} more lines are damaged, up to line {log.damaged[-1].line}"
     if log.unknown:
         kinds = ", ".join(f"{found.records:,} {name}" for name, found in list(log.unknown.items())[:_MOST_NAMED])
-        yield f"records of unknown types were passed over: {kinds}" + ", …" * (len(log.unknown) > _MOST_NAMED)
+        yield f"records of unknown types were passed over: {kinds}" + (", …" if len(log.unknown) > _MOST_NAMED else "")
     if log.held:
         yield f"the last line is not whole yet: {plural(log.held, 'byte')} held back"

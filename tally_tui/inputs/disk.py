@@ -4,60 +4,20 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from tally_engine import TallyError
+from tally_engine.reading import MOST_FILE_BYTES, Files, InputError, check_file_size, located, shown
 
 STDIN = Path("-")
-MOST_FILE_BYTES = 256 * 2**20
 MOST_BYTES_IN_ALL = 2**30
-MOST_SEGMENTS = 200_000
 # Two saves can share a timestamp, and some file systems count in steps of two seconds.
 _SETTLED_AFTER_NS = 2 * 10**9
 
 
-class InputError(TallyError):
-    """Something that the user gave cannot be used. The message names its place."""
-
-
-@contextmanager
-def located(place: object) -> Iterator[None]:
-    """Put `place`, unless it is None, in front of any error of ours or of the operating system."""
-    prefix = "" if place is None else f"{place}: "
-    try:
-        yield
-    except TallyError as error:
-        raise InputError(str(error) if str(error).startswith(prefix) else f"{prefix}{error}") from error
-    except OSError as error:
-        raise InputError(f"{prefix}{(error.strerror or str(error)).lower()}") from error
-
-
-def shown(path: Path) -> str:
-    """`path` for a message: from the working directory, if it lies below that."""
-    if path == STDIN:
-        return "standard input"
-    return str(path.relative_to(Path.cwd()) if path.is_absolute() and path.is_relative_to(Path.cwd()) else path)
-
-
-def decode(data: bytes) -> str:
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line}: this is not UTF-8; save the file as UTF-8") from None
-
-
-def check_segment_count(segments: int) -> None:
-    if segments > MOST_SEGMENTS:
-        raise InputError(f"more than {MOST_SEGMENTS:,} segments, which is the limit")
-
-
 @dataclass(frozen=True)
-class Interest:
+class WatchedPaths:
     """The files that a reading depended on, and the folders whose entries it listed."""
 
     files: frozenset[Path] = frozenset()
@@ -71,7 +31,7 @@ class _Content:
     signature: tuple[int, ...] | None
 
 
-class Disk:
+class Disk(Files):
     """A file that has not changed is not read again, and comes back as the very same bytes."""
 
     def __init__(self) -> None:
@@ -83,8 +43,8 @@ class Disk:
         self._total = 0
 
     @property
-    def interest(self) -> Interest:
-        return Interest(frozenset(self._files), frozenset(self._folders))
+    def watched(self) -> WatchedPaths:
+        return WatchedPaths(frozenset(self._files), frozenset(self._folders))
 
     def begin(self) -> None:
         """Start a new reading, and forget the files that the last one did not use."""
@@ -116,7 +76,7 @@ class Disk:
             return self.read(path)[offset:][:size]
         self._files.add(path)
         with located(shown(path)), path.open("rb") as file:
-            _check_size(os.fstat(file.fileno()).st_size)
+            check_file_size(os.fstat(file.fileno()).st_size)
             file.seek(offset)
             return file.read(size)
 
@@ -140,14 +100,14 @@ class Disk:
         known = self._contents.get(path)
         if known and known.signature == signature:
             return known.data
-        _check_size(status.st_size)
+        check_file_size(status.st_size)
         settled = time.time_ns() - status.st_ctime_ns > _SETTLED_AFTER_NS
         with path.open("rb") as file:
             if not stat.S_ISREG(status.st_mode):
                 self._files.discard(path)
                 return self._streams.setdefault(path, _read_within_limit(file))
             data = file.read()
-        _check_size(len(data))
+        check_file_size(len(data))
         data = known.data if known and known.data == data else data
         self._contents[path] = _Content(data, signature if settled else None)
         return data
@@ -155,10 +115,5 @@ class Disk:
 
 def _read_within_limit(stream: BinaryIO) -> bytes:
     data = stream.read(MOST_FILE_BYTES + 1)
-    _check_size(len(data))
+    check_file_size(len(data))
     return data
-
-
-def _check_size(size: int) -> None:
-    if size > MOST_FILE_BYTES:
-        raise InputError(f"larger than the limit of {MOST_FILE_BYTES >> 20} MiB")

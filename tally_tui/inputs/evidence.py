@@ -1,16 +1,16 @@
 """Evidence rows, claims and wire records, from JSON or JSON Lines files."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from tally_engine import wire
-from tally_engine.wire.json_wire import JsonObject
-from tally_engine.wire.rows import checked_claims, checked_rows
-from tally_tui.inputs.disk import Disk, InputError, check_segment_count, decode, located, shown
-from tally_tui.inputs.json_values import json_records, json_values
+from tally_engine import Counter, wire
+from tally_engine.reading import InputError, check_segment_count, decode, json_document, json_records, located, shown
+from tally_engine.wire import checked_claims, checked_rows
+from tally_tui.inputs.disk import Disk
+
+JsonObject = Mapping[str, Any]
 
 #: The member of a stored record that says which file or folder its tokenizer came from.
 _TOKENIZER = "tokenizer_from"
@@ -29,7 +29,7 @@ def _read_checked(
 ) -> tuple[JsonObject, ...]:
     data = disk.read(path)
     with located(shown(path)):
-        records = list(json_records(decode(data)))
+        records = list(json_records(data))
         check_segment_count(len(records))
         try:
             return check([value for _, value in records])
@@ -41,7 +41,7 @@ def _read_checked(
 class StoredRecord:
     record: wire.Record
     #: What `load_counter` was given, where the counter's name alone would not load it again.
-    source: str | Path | None = None
+    source: str | Path | Counter | None = None
 
     def to_data(self) -> dict[str, Any]:
         data = self.record.to_data()
@@ -55,11 +55,11 @@ class StoredRecord:
 def read_record(path: Path, disk: Disk) -> StoredRecord:
     data = disk.read(path)
     with located(shown(path)):
-        values = [value for _, value in islice(json_values(decode(data)), 2)]
-        if len(values) != 1:
+        value = json_document(data) if decode(data).strip() else None
+        if not isinstance(value, dict):
             raise InputError("not a wire record: it must hold exactly one JSON object")
-        record = wire.Record.from_data(values[0])
-    match values[0].get(_TOKENIZER):
+        record = wire.Record.from_data(value)
+    match value.get(_TOKENIZER):
         case {"vocab": str(vocab)} if "\0" not in vocab:
             return StoredRecord(record, Path(vocab))
         case {"counter": str(counter)}:

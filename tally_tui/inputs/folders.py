@@ -8,7 +8,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tally_tui.inputs.disk import Disk, InputError, check_segment_count, located, shown
+from tally_engine.reading import InputError, check_segment_count, located, shown
+from tally_tui.inputs.disk import Disk
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec

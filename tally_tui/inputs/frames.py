@@ -6,15 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from tally_engine import Segment, wire
-from tally_tui.inputs.disk import Disk, InputError, decode, located, shown
-from tally_tui.inputs.json_values import json_records
+from tally_engine.reading import InputError, json_records, located, shown
+from tally_tui.inputs.disk import Disk
 
 
 def read_audit(path: Path, disk: Disk) -> wire.Audit:
     """The file's results and findings, placed by line. A file of something else does not pass: it is an error."""
     data = disk.read(path)
     with located(shown(path)):
-        records = list(json_records(decode(data)))
+        records = list(json_records(data))
         envelopes = [value for _, value in records]
         if not any(map(_is_audited, envelopes)):
             raise InputError('there is nothing to audit: no envelope has the type "query" or "frames"')

@@ -4,16 +4,17 @@ import codecs
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tally_engine import Priority, Segment
-from tally_engine.advice.wording import plural
-from tally_tui.inputs.disk import STDIN, Disk, check_segment_count, located, shown
+from tally_engine.reading import check_segment_count, located, numbered_segments, shown
+from tally_engine.wording import plural
+from tally_tui.inputs.disk import STDIN, Disk
 from tally_tui.inputs.folders import EVERYTHING, Search
 from tally_tui.inputs.invocation import Source
-from tally_tui.inputs.segment_list import read_segment_list
 
 _MOST_FINDINGS = 20
 _BLOCK = 64 * 1024
@@ -32,26 +33,23 @@ class Gatherer:
         self._skipped: Counter[str] = Counter()
         self._not_utf8: list[str] = []
         self._notes: list[str] = []
-        self._segments: list[Segment] = []
-        self.segments: Sequence[Segment] = self._segments
-        #: For each segment, the number of its source and its place for errors.
-        self.source_of: list[int] = []
-        self.places: list[str] = []
+        self.segments: list[Segment] = []
+        #: For each source, the position after its last segment.
+        self.ends: list[int] = []
+        #: For errors, where each pool is first named.
+        self.pool_places: dict[str, str] = {}
         self.files: dict[str, Path] = {}
 
-    def add(self, number: int, source: Source) -> None:
+    def add(self, source: Source) -> None:
         with located(source.place):
             for place, segment in self._read(source):
-                self._segments.append(self._with_own_id(segment))
-                self.source_of.append(number)
-                self.places.append(place)
+                self.segments.append(self._with_own_id(segment))
                 check_segment_count(len(self.segments))
+                if segment.pool is not None:
+                    self.pool_places.setdefault(segment.pool, place)
                 if not _is_utf8(segment.data):
                     self._not_utf8.append(str(segment.id))
-
-    def add_whole(self, segments: Sequence[Segment], place: str) -> None:
-        """The only source's segments, which have their ids already."""
-        self.segments, self.source_of, self.places = segments, [0] * len(segments), [place] * len(segments)
+        self.ends.append(len(self.segments))
 
     def notes(self) -> Iterator[str]:
         yield from self._notes
@@ -70,7 +68,7 @@ class Gatherer:
         elif source.kind == "segments":
             data, name = self._disk.read(source.path), shown(source.path)
             with located(name):
-                for line, segment in read_segment_list(data, source, relative(source.path, self._home)):
+                for line, segment in numbered_segments(data, relative(source.path, self._home), **source.defaults):
                     yield f"{name}: line {line}", segment
         elif source.kind == "frames":
             from tally_tui.inputs.frames import frame_segments, read_audit
@@ -121,14 +119,5 @@ def _is_utf8(data: bytes) -> bool:
 
 
 def _segment(source: Source, role: str, data: bytes, segment_id: str) -> Segment:
-    priority = source.priority or Priority.MIDDLE
-    return Segment(
-        role,
-        priority,
-        data,
-        source.pool,
-        source.score or 0,
-        id=segment_id,
-        truncate=source.truncate,
-        group=source.group,
-    )
+    settings: dict[str, Any] = {"priority": Priority.MIDDLE, **source.defaults, "role": role}
+    return Segment(data=data, id=segment_id, **settings)

@@ -1,70 +1,17 @@
 """What a command line asks for, before any file is read."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from tally_engine import ConfigError, Counter, FitConfig, Priority, Strategy
-from tally_engine.assembly.config import COMPAT_0_8
-from tally_engine.values import check_whole, unknown
-from tally_screens.model.typed import parse_tokens
-from tally_screens.model.whatif import Edit
+from tally_engine import ConfigError, Policy, Priority, Strategy
 from tally_tui.inputs.disk import STDIN
-
-DEFAULT_LIMIT = 4096
-
-
-def parse_step(value: int | str) -> int:
-    step = parse_tokens(str(value))
-    check_whole("the step", step, least=1)
-    return step
 
 
 def parse_ordinal(value: int | str) -> int:
     if not str(value).isascii() or not str(value).isdigit() or not int(str(value)[:18]) > 0:
         raise ConfigError(f"expected a number from 1, not {value!r}")
     return int(str(value)[:18])
-
-
-def parse_compat(value: str | float) -> str:
-    if str(value) != COMPAT_0_8:
-        raise ConfigError(unknown("rule set", str(value), [COMPAT_0_8]))
-    return COMPAT_0_8
-
-
-@dataclass(frozen=True)
-class Settings:
-    """One layer of settings: defaults, a file or the flags. None means that it does not say."""
-
-    #: At most one of these is set. `limit` is the input limit, to which the reserve is added.
-    window: int | None = None
-    limit: int | None = None
-    reserve: int | None = None
-    truncate: Strategy | None = None
-    #: A counter's name, or a vocabulary file.
-    counter: str | Path | None = None
-    step: int | None = None
-    compat: str | None = None
-    #: In place of the one that a request names.
-    model: str | None = None
-    #: What joins the segments. With one, it is the joined text that must fit.
-    separator: bytes | None = None
-    pools: Mapping[str, int] = field(default_factory=dict)
-
-    def over(self, base: "Settings") -> "Settings":
-        said: dict[str, Any] = {f.name: value for f in fields(self) if (value := getattr(self, f.name)) is not None}
-        if self.window is not None or self.limit is not None:
-            said |= {"window": self.window, "limit": self.limit}
-        said["pools"] = {**base.pools, **self.pools}
-        return Settings(**vars(base) | said)
-
-    def config(self, counter: Counter) -> FitConfig:
-        reserve = self.reserve or 0
-        limit = DEFAULT_LIMIT if self.limit is None else self.limit
-        window = limit + reserve if self.window is None else self.window
-        truncate = self.truncate or Strategy.NONE
-        return FitConfig(counter, window, reserve, truncate, self.pools, step=self.step, compat=self.compat)
 
 
 SourceKind = Literal["file", "text", "glob", "segments", "request", "frames", "evidence", "stream"]
@@ -95,17 +42,14 @@ class Source:
     turn: int | None = None
 
     @property
+    def defaults(self) -> dict[str, Any]:
+        """What it says of each of its segments."""
+        names = ("role", "priority", "pool", "score", "truncate", "group")
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+    @property
     def stands_alone(self) -> bool:
         return self.kind in ("request", "frames", "evidence", "stream")
-
-
-@dataclass(frozen=True)
-class Selection:
-    """A `--segment-*` or `--without` flag: an edit of the segments with a role, or of `@7`."""
-
-    flag: str
-    selector: str
-    edit: Edit
 
 
 @dataclass(frozen=True)
@@ -127,24 +71,25 @@ class Invocation:
     format: str | None = None
     #: What `--text`, `--file` and `--segment` stand for.
     sources: tuple[Source, ...] = ()
-    settings: Settings = field(default_factory=Settings)
-    selections: tuple[Selection, ...] = ()
+    #: The file or preset that `--policy` names, and the layer that the other flags lay over it.
+    policy_source: str | None = None
+    policy: Policy = field(default_factory=Policy)
     proof: ProofFiles = field(default_factory=ProofFiles)
     record: int | None = None
     turn: int | None = None
     #: For evidence rows.
     query: str | None = None
     instruction: str | None = None
-    #: The flags that affect the plan, as typed and in order, but for the two that the screen can change.
+    #: The flags behind `format` and `sources`, as typed and in order.
     flags: tuple[str, ...] = ()
     #: The report that `tally diff` compares with.
     old_report: Path | None = None
 
     @property
     def asks_for_a_fit(self) -> bool:
-        return bool(self.record or self.turn or set(self.flags[::2]) - {"--format"})
+        return bool(self.record or self.turn or self.sources or self.policy_source or self.policy != Policy())
 
     @property
     def reads_stdin(self) -> bool:
-        named = [*map(Path, self.paths), *(source.path for source in self.sources), self.settings.counter]
-        return STDIN in (*named, *vars(self.proof).values())
+        named = [*map(Path, self.paths), *(source.path for source in self.sources), self.policy.counter]
+        return self.policy_source == "-" or STDIN in (*named, *vars(self.proof).values())

@@ -1,16 +1,24 @@
-"""The one detector: what kind of file this is, by its content."""
+"""What kind of file this is, by its content. Each kind recognizes itself, and stands in `FILE_KINDS`."""
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from enum import StrEnum
+from functools import cached_property, partial
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tally_tui.inputs.disk import InputError
+from tally_engine import Policy, PolicyFile
+from tally_engine.reading import InputError
+from tally_engine.wording import unknown
+from tally_tui.inputs.invocation import SourceKind
 
 CONFIG_NAME = "tally.toml"
 HEAD_BYTES = 256 * 1024
+FIRST_RELEASE_KEYS = {"window", "reserve", "truncate", "counter", "vocab", "compat", "pools", "segment", "verify"}
+FIRST_RELEASE_KEYS |= {"step", "model", "separator", "override"}
 
 
 class Kind(StrEnum):
@@ -29,22 +37,9 @@ class Kind(StrEnum):
     OTHER_JSON = "other-json"
 
 
-#: The engine's own names, spelled out so that no command loads `tally_engine.chat` before it must.
-REQUEST_FORMATS = ("openai-chat", "openai-responses", "anthropic", "gemini", "sharegpt")
-LOG_FORMATS = ("claude-code", "codex")
-#: What `--format` takes.
-FORMATS = (
-    {str(kind): kind for kind in Kind if kind is not Kind.OTHER_JSON}
-    | dict.fromkeys(REQUEST_FORMATS, Kind.REQUEST)
-    | dict.fromkeys(LOG_FORMATS, Kind.LOG)
-)
-
-_FIRST_LINE = re.compile(r"tally-(plan|digest|seal) v")
-_BY_FIRST_LINE = {"plan": Kind.REPORT, "digest": Kind.DIGEST, "seal": Kind.SEAL}
-
 _TOML_START = re.compile(r"""(?:[ \t\r]*(?:#.*)?\n)*+[ \t]*(?:\[+\s*([\w.-]+)\s*\]|["']?([\w-]+)["']?[ \t]*=)""")
 _SEGMENT_TABLE = re.compile(r"^[ \t]*(?:\[\[ *segments? *\]\]|segment *= *\[)", re.MULTILINE | re.IGNORECASE)
-_CONFIG_KEYS = {"window", "reserve", "truncate", "counter", "vocab", "compat", "pools", "segment", "verify"}
+_TELLING_TOML_KEYS = {"window", "reserve", "truncate", "counter", "vocab", "compat", "pools", "segment", "verify"}
 
 _SSE_START = re.compile(r"\s*(?:data|event|id|retry)?:")
 _JSON_START = re.compile(r"\s*[\[{]")
@@ -56,42 +51,69 @@ _REQUEST_KEYS = {"messages", "contents", "conversations", "input", "model", "rol
 _TELLING_KEY = re.compile(f'"(?:{"|".join(_REQUEST_KEYS | _SEGMENT_KEYS)})"\\s*:')
 
 
-def detect(path: Path, start: bytes, document: Callable[[], Any]) -> Kind:
-    """`start` is the file's first bytes. Only where they do not tell is its whole JSON asked of `document`.
+class _File:
+    """A file while its kind is sought. Only where its first bytes do not tell is its whole JSON asked of `document`."""
 
-    A broken file is still of its kind, so that its reader can say what is wrong with it.
-    """
-    # Without the NULs, UTF-16 is recognized too, and is then refused by name.
-    plain = start.replace(b"\0", b"").lstrip(b"\xff\xfe")
-    head = plain.decode(errors="ignore").lstrip("\ufeff")
-    if match := _FIRST_LINE.match(head):
-        return _BY_FIRST_LINE[match[1]]
-    if path.name.lower() == CONFIG_NAME or _is_config(path, head):
-        return Kind.CONFIG
-    if _SSE_START.match(head):
-        from tally_tui.inputs.recordings import looks_like_recording
+    def __init__(self, path: Path, start: bytes, document: Callable[[], Any]) -> None:
+        self.path, self.start, self.document = path, start, document
+        self.suffix = path.suffix.lower()
+        # Without the NULs, UTF-16 is recognized too, and is then refused by name.
+        self.plain = start.replace(b"\0", b"").lstrip(b"\xff\xfe")
+        self.head = self.plain.decode(errors="ignore").lstrip("\ufeff")
+        self.may_be_json = not _SSE_START.match(self.head) and (
+            self.suffix in _JSON_SUFFIXES or bool(_JSON_START.match(self.head))
+        )
 
-        return Kind.STREAM if looks_like_recording(start) else Kind.TEXT
-    if _is_segment_list(head):
-        return Kind.SEGMENTS
-    named_json = path.suffix.lower() in _JSON_SUFFIXES
-    return _json_kind(plain, head, named_json, document) if named_json or _JSON_START.match(head) else Kind.TEXT
+    @cached_property
+    def items(self) -> list[Any] | None:
+        """Its JSON, as a list. A broken file that is plainly meant as JSON is an error, and any other is None."""
+        head = self.head.lstrip()
+        if not (self.may_be_json and head):
+            return None
+        try:
+            parsed = self.document()
+        except InputError as error:
+            if self.suffix in _JSON_SUFFIXES or (head[1:].lstrip()[:1] in '{"' and _TELLING_KEY.search(head)):
+                raise InputError(f"{error} (`--format text` reads it as plain text)") from None
+            return None
+        return parsed if isinstance(parsed, list) else [parsed]
 
 
-def _is_config(path: Path, head: str) -> bool:
-    start = _TOML_START.match(head)
-    if start is None:
+def _starts_with(words: str, file: _File) -> bool:
+    return file.head.startswith(words)
+
+
+def _is_config(file: _File) -> bool:
+    if file.path.name.lower() == CONFIG_NAME:
+        return True
+    if (start := _TOML_START.match(file.head)) is None:
         return False
-    ours = path.suffix.lower() == ".toml" and (start[1] or start[2]) in _CONFIG_KEYS
-    return ours or (path.suffix.lower() != ".py" and _SEGMENT_TABLE.search(head) is not None)
+    if file.suffix != ".py" and _SEGMENT_TABLE.search(file.head):
+        return True
+    return file.suffix == ".toml" and ((start[1] or start[2]) in _TELLING_TOML_KEYS or _is_policy(file))
 
 
-def _is_segment_list(head: str) -> bool:
-    start = _FIRST_RECORD.match(head)
+def _is_policy(file: _File) -> bool:
+    """Other programs' settings may begin with `extends` or `[[rule]]` too."""
+    with suppress(InputError):
+        return PolicyFile(file.start, file.path).over(Policy()) != Policy()
+    return False
+
+
+def _is_stream(file: _File) -> bool:
+    if not _SSE_START.match(file.head):
+        return False
+    from tally_tui.inputs.streams import looks_like_recording
+
+    return looks_like_recording(file.start)
+
+
+def _starts_as_segments(file: _File) -> bool:
+    start = _FIRST_RECORD.match(file.head)
     if start is None:
         return False
     try:
-        record, _ = json.JSONDecoder().raw_decode(head, start.start(1))
+        record, _ = json.JSONDecoder().raw_decode(file.head, start.start(1))
     except (ValueError, RecursionError):
         return False
     keys = {key.lower() for key in record}
@@ -99,26 +121,80 @@ def _is_segment_list(head: str) -> bool:
     return ("text" in keys and keys.isdisjoint(_REQUEST_KEYS - {"role"})) or {"role", "priority"} <= keys
 
 
-def _json_kind(start: bytes, head: str, named_json: bool, document: Callable[[], Any]) -> Kind:
-    from tally_engine import chat
-    from tally_engine.wire.audit import looks_like_envelopes
-    from tally_engine.wire.rows import looks_like_evidence
+def _is_segments(file: _File) -> bool:
+    """For a list whose first record is longer than the head of the file."""
+    return bool(file.items and isinstance(file.items[0], dict) and isinstance(file.items[0].get("text"), str))
 
-    if chat.detect_log(start):
-        return Kind.LOG
-    if not head.strip():
-        return Kind.TEXT
-    try:
-        parsed = document()
-    except InputError as error:
-        if named_json or (head.lstrip()[1:].lstrip()[:1] in '{"' and _TELLING_KEY.search(head)):
-            raise InputError(f"{error} (`--format text` reads it as plain text)") from None
-        return Kind.TEXT
-    items = parsed if isinstance(parsed, list) else [parsed]
-    if chat.detect_format(parsed):
-        return Kind.REQUEST
-    if looks_like_envelopes(items):
-        return Kind.FRAMES
-    if items and isinstance(items[0], dict) and isinstance(items[0].get("text"), str):
-        return Kind.SEGMENTS
-    return Kind.EVIDENCE if looks_like_evidence(items) else Kind.OTHER_JSON
+
+def _is_log(file: _File) -> bool:
+    return file.may_be_json and _engine("chat").detect_log(file.plain) is not None
+
+
+def _is_request(file: _File) -> bool:
+    return file.items is not None and _engine("chat").detect_format(file.document()) is not None
+
+
+def _is_frames(file: _File) -> bool:
+    return file.items is not None and bool(_engine("wire").looks_like_envelopes(file.items))
+
+
+def _is_evidence(file: _File) -> bool:
+    return file.items is not None and bool(_engine("wire").looks_like_evidence(file.items))
+
+
+def _engine(package: str) -> Any:
+    """These are slow to import, and plain text needs neither."""
+    return import_module(f"tally_engine.{package}")
+
+
+class FileKind(NamedTuple):
+    kind: Kind
+    recognizes: Callable[[_File], bool]
+    #: What it is as an input, if it is one.
+    source: SourceKind | None = None
+    #: The layer below all others, as a policy's settings.
+    defaults: Mapping[str, Any] = {}
+    #: Where to turn when a command wants segments and it has none.
+    instead: str = ""
+
+
+#: In the order in which they are tried. A broken file is still of its kind, so that its reader can say what is wrong.
+FILE_KINDS = (
+    FileKind(Kind.REPORT, partial(_starts_with, "tally-plan v"), instead="`tally show` draws a report"),
+    FileKind(Kind.DIGEST, partial(_starts_with, "tally-digest v")),
+    FileKind(Kind.SEAL, partial(_starts_with, "tally-seal v")),
+    FileKind(Kind.CONFIG, _is_config),
+    # Only the reserve matters to a stream, so the window stays out of its way.
+    FileKind(Kind.STREAM, _is_stream, "stream", {"window": 10**9}, "`tally replay` parses a stream"),
+    FileKind(Kind.SEGMENTS, _starts_as_segments, "segments"),
+    FileKind(Kind.LOG, _is_log, "request"),
+    FileKind(Kind.REQUEST, _is_request, "request"),
+    FileKind(Kind.FRAMES, _is_frames, "frames", instead="no frame was accepted, and `tally audit` says why"),
+    FileKind(Kind.SEGMENTS, _is_segments, "segments"),
+    FileKind(
+        Kind.EVIDENCE, _is_evidence, "evidence", {"window": 4096, "reserve": 256}, "`tally wire` packs evidence rows"
+    ),
+    FileKind(Kind.OTHER_JSON, lambda file: file.items is not None, "file"),
+    FileKind(Kind.TEXT, lambda _: True, "file", {"window": 128_000, "truncate": "compress"}),
+)
+ABOUT = {entry.kind: entry for entry in FILE_KINDS}
+KIND_NAMES = tuple(str(kind) for kind in Kind if kind is not Kind.OTHER_JSON)
+
+
+def detect(path: Path, start: bytes, document: Callable[[], Any]) -> Kind:
+    file = _File(path, start, document)
+    return next(entry.kind for entry in FILE_KINDS if entry.recognizes(file))
+
+
+def conversation_formats() -> dict[str, Kind]:
+    chat = _engine("chat")
+    return dict.fromkeys(chat.FORMATS, Kind.REQUEST) | dict.fromkeys(chat.LOG_FORMATS, Kind.LOG)
+
+
+def kind_named(format: str) -> Kind:
+    """What `--format` insists on."""
+    if format in KIND_NAMES:
+        return Kind(format)
+    if format not in conversation_formats():
+        raise InputError(unknown("format", format, [*KIND_NAMES, *conversation_formats()]))
+    return conversation_formats()[format]

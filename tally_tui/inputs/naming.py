@@ -4,32 +4,19 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from tally_tui.inputs.disk import STDIN, Disk, InputError, located, shown
+from tally_engine.reading import InputError, located, shown
+from tally_tui.inputs.config_file import ConfigFile, read_config
+from tally_tui.inputs.disk import STDIN, Disk
+from tally_tui.inputs.documents import Documents
 from tally_tui.inputs.folders import EVERYTHING, is_glob, split_glob
-from tally_tui.inputs.invocation import Invocation, Source, SourceKind
-from tally_tui.inputs.json_values import Documents
-from tally_tui.inputs.kinds import CONFIG_NAME, FORMATS, HEAD_BYTES, Kind, detect
-
-if TYPE_CHECKING:
-    from tally_tui.inputs.config_file import ConfigFile
-
-_SOURCE_KINDS: dict[Kind, SourceKind] = {
-    Kind.TEXT: "file",
-    Kind.OTHER_JSON: "file",
-    Kind.SEGMENTS: "segments",
-    Kind.REQUEST: "request",
-    Kind.LOG: "request",
-    Kind.FRAMES: "frames",
-    Kind.EVIDENCE: "evidence",
-    Kind.STREAM: "stream",
-}
+from tally_tui.inputs.invocation import Invocation, Source
+from tally_tui.inputs.kinds import ABOUT, CONFIG_NAME, HEAD_BYTES, Kind, detect, kind_named
 
 
 @dataclass
 class Named:
-    config: "ConfigFile | None" = None
+    config: ConfigFile | None = None
     sources: list[Source] = field(default_factory=list)
     proof: dict[str, Path] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -58,7 +45,7 @@ class Namer:
         named.sources = [replace(source, root=root) for source in named.sources]
         return named
 
-    def default_config(self) -> "ConfigFile":
+    def default_config(self) -> ConfigFile:
         path = Path(CONFIG_NAME)
         if path not in self._kinds and not os.path.lexists(path):
             raise InputError(f"nothing to fit: name a file or folder, use --text or --segment, or add a {CONFIG_NAME}")
@@ -69,10 +56,8 @@ class Namer:
         kind = self._kind(path, format)
         if kind is Kind.OTHER_JSON:
             named.notes.append(f"{shown(path)}: JSON of no known shape, read as plain text as with `--format text`")
-        if kind in _SOURCE_KINDS:
-            named.sources.append(
-                Source(_SOURCE_KINDS[kind], path, format=format or ("log" if kind is Kind.LOG else None))
-            )
+        if source := ABOUT[kind].source:
+            named.sources.append(Source(source, path, format=format or ("log" if kind is Kind.LOG else None)))
         elif kind is Kind.CONFIG:
             if named.config:
                 raise InputError(f"{shown(path)}: a second {CONFIG_NAME}, after {shown(named.config.path)}")
@@ -86,18 +71,16 @@ class Namer:
     def _kind(self, path: Path, format: str | None) -> Kind:
         head = self._disk.read_from(path, 0, HEAD_BYTES)
         if format and not head.startswith(b"tally-"):
-            return FORMATS[format]
+            return kind_named(format)
         with located(shown(path)):
-            kind = detect(path, head, lambda: self._documents.parse(path))
-        if format and (FORMATS[format] is Kind.TEXT or kind not in (Kind.REPORT, Kind.DIGEST, Kind.SEAL)):
-            return FORMATS[format]
+            kind = detect(path, head, lambda: self._documents.read(path))
+        if format and (kind_named(format) is Kind.TEXT or kind not in (Kind.REPORT, Kind.DIGEST, Kind.SEAL)):
+            return kind_named(format)
         kind = self._kinds[path] = self._kinds.get(path, kind) if kind is Kind.TEXT else kind
         return kind
 
-    def _read_config(self, path: Path) -> "ConfigFile":
-        from tally_tui.inputs.config_file import read_config
-
-        return read_config(path, self._disk.read(path))
+    def _read_config(self, path: Path) -> ConfigFile:
+        return read_config(path, self._disk.read(path), self._disk)
 
 
 def _root(sources: Sequence[Source]) -> Path:

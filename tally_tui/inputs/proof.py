@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import tally_engine as tally
+from tally_engine.reading import InputError, located, shown
 from tally_screens.model.snapshot import Proof
-from tally_tui.inputs.disk import Disk, InputError, located, shown
+from tally_tui.inputs.disk import Disk
 from tally_tui.inputs.invocation import ProofFiles
 from tally_tui.inputs.kinds import HEAD_BYTES, Kind, detect
 

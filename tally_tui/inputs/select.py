@@ -1,13 +1,35 @@
 """Naming segments on a command line: by role, or as `@7`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from tally_engine import Segment
-from tally_engine.values import unknown
-from tally_tui.inputs.disk import InputError
+from tally_engine import Segment, SegmentSet, When
+from tally_engine.reading import InputError, located
+from tally_engine.wording import unknown
 
 _POSITION = re.compile(r"@(-?[0-9]{1,18})")
+
+
+def condition(selector: str) -> When:
+    """The same as a rule's condition."""
+    if (match := _POSITION.fullmatch(selector)) is None:
+        return When(role=selector, literal=True)
+    if int(match[1]) < 0:
+        raise InputError(f"there is no segment {match[1]}; the nearest is 0")
+    return When(index=int(match[1]))
+
+
+def unused_rules(segment_set: SegmentSet) -> Iterator[str]:
+    """A flag that names no segment is an error, and an override that names none a warning. Other rules may well."""
+    for rule, positions in zip(segment_set.rules, segment_set.matches, strict=True):
+        when = rule.when
+        if positions or not rule.place:
+            continue
+        if rule.place.startswith(("--segment", "--without")):
+            with located(rule.place):
+                select(when.role if when.role is not None else f"@{when.index}", segment_set.segments)
+        elif when.names_one and when.id is not None:
+            yield f"{rule.place}: no segment has the id {when.id!r} now, so this override is unused"
 
 
 def select(selector: str, segments: Sequence[Segment]) -> list[int]:

@@ -85,8 +85,7 @@ async def test_a_reserve_that_holds_only_the_first_call_says_so():
 
 
 async def test_copied_code_is_whole_though_a_long_line_is_shown_short(folder):
-    write({"dump.jsonl": json.dumps({"text": "word " * 20_000 + "last"})})
-    async with opened("dump.jsonl") as terminal:
+    async with opened("--text", "word " * 20_000 + "last") as terminal:
         await terminal.press("E", "5")
         assert "…" in terminal.pane("Prose")
         assert "word last" in terminal.app.clipboard

@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tally_screens.model.passages import Passage, Tone
+from tally_screens.model.spans import Span, Tone
 from tests.driving import opened
 from tests.support import SAMPLES, write
 
@@ -51,7 +51,7 @@ async def test_a_value_that_cannot_hold_is_refused_in_place(bot):
         await terminal.press("escape", "o", "e", "1")
         await terminal.type("-5")
         assert "expected a whole number" in terminal.text
-        assert not terminal.app.history.present
+        assert not terminal.app.workspace.has_changes
 
 
 async def test_segments_and_pools_can_be_changed(bot):
@@ -134,11 +134,11 @@ async def test_a_long_line_scrolls_to_its_end_and_back(folder):
 
 @given(st.lists(st.sampled_from([b"\n", b"x" * 700, "字".encode() * 500, b"\x80" * 1100, b"ab"]), min_size=1))
 def test_paragraphs_are_the_same_from_either_direction(parts):
-    passage, start = Passage(Tone.ENTERED, b"".join(parts)), 0
-    while start < len(passage.data):
-        end = passage.paragraph_end(start)
+    span, start = Span(Tone.ENTERED, b"".join(parts)), 0
+    while start < len(span.data):
+        end = span.paragraph_end(start)
         assert start < end <= start + 4096
-        assert passage.paragraph_start(start) == passage.paragraph_start(end - 1) == start
+        assert span.paragraph_start(start) == span.paragraph_start(end - 1) == start
         start = end
 
 

@@ -88,7 +88,7 @@ async def test_a_growing_log_is_followed_until_the_user_moves_away(folder):
     write({"log.jsonl": b"".join(lines[:12])})
     async with opened("log.jsonl") as terminal:
         await terminal.watching()
-        turns = len(terminal.app.snapshot.talk.timeline().turns)
+        turns = len(terminal.app.snapshot.chat_state.timeline().turns)
         await terminal.press("T", "left")
         append("log.jsonl", b"".join(lines[12:-1]) + lines[-1][:40])
         await terminal.shows("not whole yet: 40 bytes")

@@ -68,8 +68,8 @@ async def test_random_keys_while_files_change(folder, place, seed):
             if chance.random() < 0.1:
                 await terminal.pilot.click(offset=tuple(map(chance.randrange, app.size - (0, 1))))
         path.write_bytes(data)
-        app.history.reset()
-        app.ask(reading=app.request.reading + 1)
+        app.workspace.history.reset()
+        app.workspace.ask(reading=app.workspace.request.reading + 1)
         await terminal.settle()
         assert app.is_running
         assert app.snapshot.stale is None

@@ -7,18 +7,15 @@ from functools import cached_property
 from itertools import chain
 
 from tally_engine.advice.search import at_limit, limit_that_spares, nearest, turning_points
-from tally_engine.advice.wording import listed, named, ordinal, plural, score_text
 from tally_engine.assembly.plan import Plan, Row
+from tally_engine.assembly.segment import standing
 from tally_engine.assembly.squeeze import SMALLEST_CAP, Squeeze
 from tally_engine.assembly.trace import Cause, Decision
+from tally_engine.cuts import FORMS
 from tally_engine.values import Action, Priority, Strategy
+from tally_engine.wording import listed, named, ordinal, plural, score_text
 
 _MOST_POOLS_NAMED = 4
-_WHAT_IS_KEPT = {
-    Strategy.TAIL: "its start",
-    Strategy.HEAD: "its end",
-    Strategy.COMPRESS: "its start and a marker",
-}
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,7 @@ class Explanation:
             limit,
             [candidate for candidate in candidates if 1 <= candidate < limit],
         )
-        return None if touched is None else limit - touched - 1
+        return None if touched is None else plan.config.window - plan.config.window_for(touched + 1)
 
     @property
     def outlook(self) -> str | None:
@@ -92,7 +89,7 @@ class _Story:
         self._lineup = plan._outcome.lineup
         self._place = self._lineup.places[row.index]
         self._decisions = plan.decisions(row.index)
-        self._pool = None if row.pool is None else plan._outcome.second[row.pool]
+        self._pool = None if row.segment.pool is None else plan._outcome.second[row.segment.pool]
         acts = [decision for decision in self._decisions if decision.outcome is not Action.KEPT]
         #: The decision that settled its fate.
         self._last = acts[-1] if acts and row.action is not Action.KEPT else None
@@ -113,11 +110,17 @@ class _Story:
             return
         last = self._last
         squeeze = self.plan._outcome.first if last is None else self._squeeze_of(last)
+        if last is not None and last.cause is Cause.NEEDS:
+            yield f"That pool dropped {self._needed()}, which it cannot stay without."
+            return
         if last is not None:
             yield f"At its turn the shortfall was {plural(last.shortfall, 'token')}. {self._outcome(last)}"
             if (first := self._decisions[0]).round < last.round and first.outcome is Action.TRUNCATED:
                 yield f"Round 1 had already cut it from {first.before:,} to {first.after:,}, to fit the window."
+        yield from self._floors()
         yield self._order(squeeze)
+        if self._lineup.leaders[self._place] in self._lineup.needs:
+            yield f"It cannot stay without {self._needed()}, so it goes before that at the latest."
         if (group := self.row.segment.group) is not None:
             others = [member for member in self._lineup.members(self._place) if member != self.row.index]
             company = f", with {listed(self.plan, others)}" if others else ""
@@ -131,9 +134,9 @@ class _Story:
 
     def surprises(self) -> Iterator[str]:
         plan, row = self.plan, self.row
-        if self._last is None or self._place is None:
+        if self._last is None or self._place is None or self._last.cause is Cause.NEEDS:
             return
-        if self._decisions[0].round == 2:
+        if next(d for d in self._decisions if d.cause is not Cause.FLOOR or d.after < d.before).round == 2:
             yield "It fitted the window. It fell to its pool's quota, which holds even when the window has room."
         members = self._lineup.members(self._place)
         missing = sum(plan.rows[member].original_tokens - plan.rows[member].tokens for member in members)
@@ -152,11 +155,30 @@ class _Story:
         if plan.overflow:
             yield (
                 f"What cannot be dropped takes {plan.used:,}, which is {plan.excess:,} over the input limit of "
-                f"{plan.config.input_limit:,}. Raise the window to {plan.config.window + plan.excess:,}, "
+                f"{plan.config.input_limit:,}. Raise the window to {plan.config.window_for(plan.used):,}, "
                 "or shorten or unpin a pinned segment."
             )
         if pool is not None:
             yield f"It counts against pool {self.row.pool}, which uses {pool.left:,} of {pool.allowance:,} allowed."
+
+    def _needed(self) -> str:
+        return named(self.plan, self._lineup.needs[self._lineup.leaders[self._place or 0]][0])
+
+    def _floors(self) -> Iterator[str]:
+        floors = {pool: f"the floor of pool {pool} ({floor:,})" for pool, floor in self.plan.config.floors.items()}
+        turns = [decision for decision in self._decisions if decision.round == 1]
+        if turns and turns[0].cause is Cause.FLOOR:
+            floor = floors.get(self.row.segment.pool or "", "the floor of a segment that needs it")
+            if turns[-1].cause is not Cause.FLOOR:
+                yield f"At first {floor} held it back. It was taken when no other victim was left."
+            elif turns[0].outcome is Action.KEPT:
+                yield f"In round 1 {floor} spared it."
+            else:
+                yield f"In round 1 {floor} stopped the cut there."
+        elif turns:
+            earlier = (place for place in self.plan._outcome.first.spared if place < (self._place or 0))
+            pools = {self.plan.segments[self._lineup.leaders[place]].pool for place in earlier}
+            yield from (f"Its turn came sooner because {floors[p]} spared others." for p in floors if p in pools)
 
     def _squeeze_of(self, decision: Decision) -> Squeeze:
         outcome = self.plan._outcome
@@ -165,10 +187,10 @@ class _Story:
     def _pressure(self, squeeze: Squeeze) -> str:
         config = self.plan.config
         if squeeze.pool is None:
-            over = squeeze.held - config.input_limit
-            text = f"the segments asked for {squeeze.held:,} tokens, "
+            over = self.plan.demand - config.input_limit
+            text = f"the segments asked for {self.plan.demand:,} tokens, "
             text += f"{over:,} over the input limit of {config.input_limit:,}"
-            if squeeze.allowance < config.input_limit:
+            if config.step and squeeze.allowance < config.input_limit:
                 text += f", and the step rounded that up to {squeeze.held - squeeze.allowance:,}"
             return text
         quota = config.pools[squeeze.pool]
@@ -182,7 +204,7 @@ class _Story:
         row = self.row
         subject = "It" if row.segment.group is None else "Its group"
         if row.strategy is not None:
-            kept = _WHAT_IS_KEPT[row.strategy]
+            kept = FORMS[row.strategy].keeps
             return f"Strategy {row.strategy} kept {kept}, and omitted {plural(row.omitted or 0, 'token')}."
         if decision.cause is Cause.TOO_SMALL:
             return f"{subject} held only {decision.before:,}, so no cut could have been enough."
@@ -213,14 +235,17 @@ class _Story:
 
     def _first_survivor(self, squeeze: Squeeze, start: int) -> int | None:
         places, actions = squeeze.queue.places, self.plan.actions
-        # Before the frontier, only a group with a pinned member survives.
+        # Before the frontier, only what cannot be dropped or was spared by a floor survives.
         frontier = max(start, bisect_left(places, squeeze.frontier))
-        positions = chain((at for at in squeeze.queue.anchored if start <= at < frontier), range(frontier, len(places)))
+        early = sorted([*squeeze.queue.anchored, *(bisect_left(places, place) for place in squeeze.spared)])
+        positions = chain((at for at in early if start <= at < frontier), range(frontier, len(places)))
         later = map(self._lineup.leaders.__getitem__, map(places.__getitem__, positions))
         return next((index for index in later if actions[index] is not Action.DROPPED), None)
 
     def _decided_by(self, earlier: int, later: int) -> str:
         first, second = self.plan.segments[earlier], self.plan.segments[later]
+        if earlier in self._lineup.needs and (standing(first), earlier) > (standing(second), later):
+            return f"because #{earlier} goes before what it needs"
         if first.priority is not second.priority:
             return f"by priority: {first.priority} goes before {second.priority}"
         if first.score != second.score:
@@ -239,7 +264,7 @@ class _Story:
             used = turn.left if order[pool] < order[own] else turn.held
             lent = sum(loan.amount for loan in plan.loans if loan.lender == pool and order[loan.borrower] <= order[own])
             states.append(
-                f"{pool} used {used:,} of {plan.config.pools[pool]:,}" + f" and had lent {lent:,}" * bool(lent)
+                f"{pool} used {used:,} of {plan.config.pools[pool]:,}" + (f" and had lent {lent:,}" if lent else "")
             )
         more = ["no other pool had any to spare"] * (len(others) > _MOST_POOLS_NAMED)
         lacking = self._pool.held - self._pool.allowance

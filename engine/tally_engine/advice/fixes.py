@@ -8,20 +8,20 @@ from functools import cache
 from typing import Literal
 
 from tally_engine.advice.search import ample_limit, at_limit, edge, limit_that_spares, nearest, refit, turning_points
-from tally_engine.advice.wording import listed, score_text
-from tally_engine.assembly.lineup import PRIORITY_RANK
+from tally_engine.assembly.config import NoFloors
 from tally_engine.assembly.plan import Plan
 from tally_engine.assembly.prepared import prepare
 from tally_engine.values import Action, Priority
+from tally_engine.wording import listed, score_text
 
 _SEVERITY = {action: rank for rank, action in enumerate(Action)}
 
 
 @dataclass(frozen=True)
 class Change:
-    """One setting's new value. `quota` is that of the segment's pool; the last two are its own."""
+    """One setting's new value. `quota` and `floor` are those of the segment's pool. `reserve` has no margin in it."""
 
-    setting: Literal["window", "reserve", "quota", "score", "priority"]
+    setting: Literal["window", "reserve", "quota", "floor", "score", "priority"]
     value: int | float | Priority
 
 
@@ -75,11 +75,12 @@ class _Search:
         budget = [(change,) for change in (*self._more_room(self._plan), *self._more_quota(self._plan))]
         yield from budget or self._room_and_quota()
         yield from ((change,) for change in (*self._less_room(), *self._higher_score()))
-        rank = PRIORITY_RANK[self._segment.priority]
-        higher = [Change("priority", p) for p in (Priority.MIDDLE, Priority.NEWEST) if PRIORITY_RANK[p] > rank]
+        rank = self._segment.priority.rank
+        higher = [Change("priority", p) for p in (Priority.MIDDLE, Priority.NEWEST) if p.rank > rank]
         if lowest := next(filter(self._works, higher), None):
             yield (lowest,)
         yield (Change("priority", Priority.PINNED),)
+        yield from ((change,) for change in self._higher_floor())
 
     def _works(self, change: Change) -> bool:
         self._pulse()
@@ -93,9 +94,10 @@ class _Search:
         candidates = [spared, ample_limit(plan), *turning_points(plan, max(spared, self._limit), plan.demand)]
         limit = self._nearest_limit(plan, [limit for limit in candidates if limit > self._limit])
         if limit is not None:
-            yield Change("window", limit + plan.config.reserve)
-            if limit <= plan.config.window:
-                yield Change("reserve", plan.config.window - limit)
+            config, window = plan.config, plan.config.window_for(limit)
+            yield Change("window", window)
+            if window - config.window <= config.answer:
+                yield Change("reserve", config.answer - (window - config.window))
 
     def _less_room(self) -> Iterator[Change]:
         """A tighter window can make round 1 free quota in pools that then lend it."""
@@ -105,7 +107,7 @@ class _Search:
         candidates = [spared, *turning_points(self._plan, spared, self._limit)]
         limit = self._nearest_limit(self._plan, [limit for limit in candidates if limit < self._limit])
         if limit is not None:
-            yield Change("window", limit + self._plan.config.reserve)
+            yield Change("window", self._plan.config.window_for(limit))
 
     def _more_quota(self, plan: Plan) -> Iterator[Change]:
         pool = self._segment.pool
@@ -123,10 +125,24 @@ class _Search:
         if found is not None:
             yield Change("quota", found)
 
+    def _higher_floor(self) -> Iterator[Change]:
+        """For a pool that round 1 took below both its quota and its demand."""
+        if isinstance(floors := self._plan.config.floors, NoFloors):
+            return
+        for pool in (pool for pool in self._plan.pools if pool.name == self._segment.pool):
+            floor = floors.get(pool.name, 0)
+            most = min(pool.quota, pool.demand, self._limit - sum(floors.values()) + floor)
+            if max(floor, pool.used) < most:
+                found = nearest(lambda value: self._works(Change("floor", value)), floor, [most])
+                yield from () if found is None else [Change("floor", found)]
+
     def _room_and_quota(self) -> Iterator[tuple[Change, ...]]:
         if self._segment.pool is None:
             return
-        ample = Change("quota", self._plan._outcome.second[self._segment.pool].queue.demand)
+        pool = self._segment.pool
+        ample = Change(
+            "quota", max(self._plan._outcome.second[pool].queue.demand, self._plan.config.floors.get(pool, 0))
+        )
         for room in self._more_room(_changed(self._plan, self._index, (ample,))):
             yield from ((room, quota) for quota in self._more_quota(_changed(self._plan, self._index, (room,))))
 
@@ -171,11 +187,13 @@ def _changed(plan: Plan, index: int, changes: tuple[Change, ...]) -> Plan:
     for change in changes:
         match change:
             case Change("window", int(window)):
-                config = replace(config, window=window)
+                config = config.resized(window)
             case Change("reserve", int(reserve)):
-                config = replace(config, reserve=reserve)
+                config = config.resized(answer=reserve)
             case Change("quota", int(quota)) if segment.pool is not None:
                 config = replace(config, pools={**config.pools, segment.pool: quota})
+            case Change("floor", int(floor)) if segment.pool is not None:
+                config = replace(config, floors={**config.floors, segment.pool: floor})
             case Change("priority", Priority() as priority):
                 segment = replace(segment, priority=priority)
             case Change("score", int(score) | float(score)):
@@ -205,6 +223,10 @@ def _describe(plan: Plan, index: int, change: Change) -> str:
         return f"raise its score to {score_text(value)}"
     if change.setting == "quota" and pool is not None:
         name, was = f"the quota of {pool}", plan.config.pools[pool]
+    elif change.setting == "floor" and pool is not None:
+        if pool not in plan.config.floors:
+            return f"give {pool} a floor of {value:,}"
+        name, was = f"the floor of {pool}", plan.config.floors[pool]
     else:
-        name, was = f"the {change.setting}", getattr(plan.config, change.setting)
+        name, was = f"the {change.setting}", plan.config.window if change.setting == "window" else plan.config.answer
     return f"{'raise' if value > was else 'lower'} {name} to {value:,} ({value - was:+,})"

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 
 from tally_engine.assembly.config import FitConfig
 from tally_engine.assembly.fit import fit_with
@@ -42,8 +41,8 @@ def edge(holds: Callable[[int], bool], failing: int, holding: int) -> int:
 
 
 def at_limit(plan: Plan, limit: int) -> Plan:
-    """The same segments under another input limit, with the same reserve."""
-    return refit(plan, replace(plan.config, window=limit + plan.config.reserve), plan.segments)
+    """The same segments under another input limit, with the same room for the answer."""
+    return refit(plan, plan.config.resized(plan.config.window_for(limit)), plan.segments)
 
 
 def refit(plan: Plan, config: FitConfig, segments: Prepared) -> Plan:

@@ -1,11 +1,15 @@
 """The settings of a fit."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from math import ceil
+from typing import Self
 
 from tally_engine.counting.counter import Counter
 from tally_engine.errors import ConfigError
-from tally_engine.values import Strategy, check_name, check_whole, unknown
+from tally_engine.values import Strategy, StrategyName, check_name, check_whole
+from tally_engine.wording import unknown
 
 #: The one earlier rule set that `compat` can name.
 COMPAT_0_8 = "0.8"
@@ -39,6 +43,21 @@ class Quotas(Mapping[str, int]):
         return repr(self._quotas)
 
 
+class NoFloors(Quotas):
+    """The floors of a caller who gave none at all, and so may not know a fix that sets one."""
+
+
+def without_zeros(floors: Mapping[str, int]) -> Quotas:
+    return Quotas(sorted((pool, floor) for pool, floor in floors.items() if floor))
+
+
+def check_floor(pool: str, floor: int, quotas: Mapping[str, int]) -> None:
+    if pool not in quotas:
+        raise ConfigError(f"a floor needs a pool with a quota: {unknown('pool', pool, quotas)}")
+    if floor > quotas[pool]:
+        raise ConfigError(f"the floor of pool {pool} ({floor:,}) is above its quota ({quotas[pool]:,})")
+
+
 @dataclass(frozen=True, init=False)
 class FitConfig:
     """Everything but the segments that a plan depends on."""
@@ -54,17 +73,26 @@ class FitConfig:
     step: int | None
     #: `"0.8"` shortens as the MoonBit library tally 0.8 does.
     compat: str | None
+    #: Round 1 takes a pool below its floor only when no other victim is left.
+    floors: Mapping[str, int] = field(repr=False)
+    #: The part of the reserve that is left for the error of an estimate.
+    margin: int = field(repr=False)
+    #: If set, the margin is this share of the room for input, and follows it when the window changes.
+    margin_share: Fraction | None = field(repr=False)
 
     def __init__(
         self,
         counter: Counter,
         window: int,
         reserve: int = 0,
-        truncate: Strategy | str = Strategy.NONE,
+        truncate: StrategyName = Strategy.NONE,
         pools: Mapping[str, int] | None = None,
         *,
         step: int | None = None,
         compat: str | None = None,
+        floors: Mapping[str, int] | None = None,
+        margin: int = 0,
+        margin_share: Fraction | None = None,
     ) -> None:
         if not isinstance(counter, Counter):
             raise ConfigError(f"the counter must be a Counter, such as cl100k(), not {type(counter).__name__}")
@@ -80,12 +108,32 @@ class FitConfig:
             pools=pools if isinstance(pools, Quotas) else Quotas(pools or {}),
             step=step,
             compat=compat,
+            floors=NoFloors({}) if floors is None or isinstance(floors, NoFloors) else without_zeros(floors),
+            margin=margin,
+            margin_share=margin_share,
         )
         self._check_budget()
+        for pool, floor in self.floors.items():
+            check_floor(pool, floor, self.pools)
 
     @property
     def input_limit(self) -> int:
         return self.window - self.reserve
+
+    @property
+    def answer(self) -> int:
+        """The reserve less the margin."""
+        return self.reserve - self.margin
+
+    def resized(self, window: int | None = None, answer: int | None = None) -> Self:
+        """These settings with another window, or other room for the answer, and the margin that goes with it."""
+        window, answer = self.window if window is None else window, self.answer if answer is None else answer
+        margin = self.margin if self.margin_share is None else ceil(max(0, window - answer) * self.margin_share)
+        return replace(self, window=window, reserve=answer + margin, margin=margin)
+
+    def window_for(self, limit: int) -> int:
+        """The smallest window that has this input limit, with the same room for the answer."""
+        return self.answer + (ceil(limit / (1 - self.margin_share)) if self.margin_share else limit + self.margin)
 
     def _check_budget(self) -> None:
         check_whole("the window", self.window)
@@ -99,3 +147,17 @@ class AnyLimitConfig(FitConfig):
 
     def _check_budget(self) -> None:
         check_whole("the limit", abs(self.window))
+
+
+def with_limit(config: FitConfig, limit: int) -> FitConfig:
+    """`config` for a trial, with any input limit at all."""
+    return AnyLimitConfig(
+        config.counter,
+        limit,
+        0,
+        config.truncate,
+        config.pools,
+        step=config.step,
+        compat=config.compat,
+        floors=config.floors,
+    )

@@ -2,20 +2,26 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cache
 from heapq import heappop, heappush
 
-from tally_engine.assembly.config import AnyLimitConfig, FitConfig
-from tally_engine.assembly.lineup import Queue
+from tally_engine.assembly.config import AnyLimitConfig, FitConfig, with_limit
+from tally_engine.assembly.joining import joints
+from tally_engine.assembly.lineup import Lineup, Queue
 from tally_engine.assembly.plan import Outcome, Plan
-from tally_engine.assembly.prepared import measure, prepare
+from tally_engine.assembly.prepared import Prepared, measure, prepare
 from tally_engine.assembly.segment import Segment
 from tally_engine.assembly.squeeze import Squeezer
-from tally_engine.assembly.trace import Loan
+from tally_engine.assembly.tightening import Attempt, tighten
+from tally_engine.assembly.trace import Cause, Decision, Loan
 from tally_engine.counting.bpe_counter import cl100k
+from tally_engine.counting.cache import Counts
 from tally_engine.counting.counter import Counter
 from tally_engine.counting.vocab import Vocab
 from tally_engine.errors import ConfigError
-from tally_engine.values import unknown
+from tally_engine.values import Action
+from tally_engine.wording import unknown
 
 _EMPTY_POOL = Queue(places=(), freed=(0,), anchored=(), demand=0)
 
@@ -27,20 +33,48 @@ def fit(vocab: Vocab | Counter, segments: Iterable[Segment], limit: int) -> Plan
 
 
 def fit_with(config: FitConfig, segments: Iterable[Segment]) -> Plan:
-    """Pack `segments` into the budget. Not fitting is no error: see `Plan.overflow`."""
+    """Pack `segments` into the budget.
+
+    Not fitting is no error: see `Plan.overflow`. A segment in a pool that `config` lacks is a `ConfigError`.
+
+    >>> from tally_engine import middle, pinned
+    >>> fit_with(FitConfig(cl100k(), 2), [pinned("system", "Be brief"), middle("note", "Hello")]).used
+    2
+    """
     prepared = prepare(segments)
     counts, lineup = measure(prepared, config.counter)
     for pool in lineup.pools:
         if pool not in config.pools:
             index = next(index for index, segment in enumerate(prepared) if segment.pool == pool)
             raise ConfigError(f"segment {index} ({prepared[index].role}): {unknown('pool', pool, config.pools)}")
-    squeezer = Squeezer(config, prepared, counts, lineup)
+    return _fit_joined(config, prepared, counts, lineup) if lineup.passages else _fit(config, prepared, counts, lineup)
 
-    demand = lineup.window.demand
-    first = squeezer.squeeze(None, lineup.window, 0, demand, _first_allowance(config, demand))
+
+def _fit_joined(config: FitConfig, prepared: Prepared, counts: Counts, lineup: Lineup) -> Plan:
+    """Passages are joined again when they are sent, and it is the joined text that must fit."""
+    count = cache(counts.count)
+    unbounded = replace(
+        with_limit(config, lineup.window.demand), pools=dict.fromkeys(config.pools, lineup.window.demand), floors={}
+    )
+    whole = sum(joints(_fit(unbounded, prepared, counts, lineup), count).values())
+
+    def attempt(allowance: int) -> Attempt:
+        plan = _fit(with_limit(config, allowance), prepared, counts, lineup)
+        plan = Plan(config, prepared, replace(plan._outcome, joints=joints(plan, count), whole_joints=whole))
+        return Attempt(allowance, plan, plan.used)
+
+    return tighten(attempt, config.input_limit, config.input_limit - whole).plan
+
+
+def _fit(config: FitConfig, prepared: Prepared, counts: Counts, lineup: Lineup) -> Plan:
+    squeezer = Squeezer(config, prepared, counts, lineup)
+    first = squeezer.squeeze_window(_first_allowance(config, lineup.window.demand))
 
     queues = {pool: lineup.pools.get(pool, _EMPTY_POOL) for pool in config.pools}
     used = {pool: q.demand - q.freed[bisect_left(q.places, first.frontier)] for pool, q in queues.items()}
+    for index in lineup.all_members(first.spared):
+        if (home := prepared[index].pool) is not None:
+            used[home] += lineup.costs[index]
     for index, cut in squeezer.cuts.items():
         if (home := prepared[index].pool) is not None:
             used[home] -= counts.tokens[index] - cut.tokens
@@ -49,11 +83,27 @@ def fit_with(config: FitConfig, segments: Iterable[Segment]) -> Plan:
     second = {}
     for pool, quota in config.pools.items():
         borrowed = bank.borrow(pool, used[pool] - quota)
-        second[pool] = squeezer.squeeze(pool, queues[pool], first.frontier, used[pool], quota + borrowed)
+        second[pool] = squeezer.squeeze_pool(pool, queues[pool], first, used[pool], quota + borrowed)
         if used[pool] > quota:
             # Dropping a whole segment can leave a pool with room to lend to later ones.
             bank.deposit(pool, quota - second[pool].left)
-    return Plan(config, prepared, Outcome(lineup, first, second, squeezer.cuts, tuple(bank.loans)))
+    outcome = Outcome(lineup, first, second, squeezer.cuts, tuple(bank.loans))
+    return Plan(config, prepared, replace(outcome, orphans=_orphans(outcome, prepared, squeezer)))
+
+
+def _orphans(outcome: Outcome, segments: Prepared, squeezer: Squeezer) -> dict[int, Decision]:
+    """A pool may have dropped what a segment outside it needs. That segment then goes too."""
+    lineup, orphans = outcome.lineup, {}
+    for leader, needed in lineup.needs.items():
+        gone = next((other for other in needed if outcome.dropped_by(other, segments)), None)
+        if gone is not None and not outcome.dropped_by(leader, segments):
+            members = lineup.members(place := lineup.places[leader] or 0)
+            orphans[place] = Decision(
+                2, segments[gone].pool, 0, members, Action.DROPPED, squeezer.holding(members), 0, Cause.NEEDS
+            )
+            for member in members:
+                squeezer.cuts.pop(member, None)
+    return orphans
 
 
 def _first_allowance(config: FitConfig, demand: int) -> int:

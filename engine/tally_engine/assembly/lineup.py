@@ -1,6 +1,6 @@
 """The sacrifice order, with running sums so that a fit can skip over victims by bisection."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain
 
@@ -8,7 +8,7 @@ from tally_engine.assembly.segment import Segment
 from tally_engine.errors import ConfigError
 from tally_engine.values import Priority
 
-PRIORITY_RANK = {priority: rank for rank, priority in enumerate(Priority)}
+_LONGEST_CHAIN = 200
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Queue:
     places: Sequence[int]
     #: `freed[n]` is what dropping the first `n` victims frees.
     freed: Sequence[int]
-    #: The positions in this queue of groups that have a pinned member.
+    #: The positions in this queue of victims that cannot be dropped.
     anchored: Sequence[int]
     #: What its segments cost whole, pinned ones included.
     demand: int
@@ -33,9 +33,16 @@ class Lineup:
         self.costs = [count + segment.overhead for count, segment in zip(tokens, segments, strict=True)]
         self.leaders = _sacrifice_order(segments)
         self._groups: dict[int, tuple[int, ...]] = {}
-        #: The leaders of groups that cannot be dropped.
+        #: The leaders of victims that cannot be dropped: one of a group is pinned, or a pinned segment needs it.
         self.anchored: set[int] = set()
         self._join_groups(segments)
+        #: By leader, the leaders of the victims that a victim cannot stay without, the nearest first.
+        self.needs: dict[int, list[int]] = {}
+        self._follow_needs(segments)
+        #: By the id of a segment that was split, the indexes of its passages.
+        self.passages: dict[str, list[int]] = {}
+        for index in [index for index, segment in enumerate(segments) if segment.origin]:
+            self.passages.setdefault(segments[index].origin.id, []).append(index)  # type: ignore[union-attr]
 
         #: The place of each segment's victim, or None for a pinned segment.
         self.places: list[int | None] = [None] * len(segments)
@@ -44,8 +51,8 @@ class Lineup:
         for place, leader in enumerate(self.leaders):
             self.places[leader] = place
             pool_places.setdefault(segments[leader].pool, []).append(place)
-            if leader in self._groups:
-                members = self._groups[leader]
+            if leader in self._groups or leader in self.anchored:
+                members = self.members(place)
                 frees[place] = 0 if leader in self.anchored else sum(self.costs[m] for m in members)
                 for member in members:
                     self.places[member] = place
@@ -95,6 +102,47 @@ class Lineup:
                 self._groups[last[name]] = loose
                 if len(loose) < len(members):
                     self.anchored.add(last[name])
+
+    def _follow_needs(self, segments: Sequence[Segment]) -> None:
+        """A victim goes before one that it needs, and one that must stay keeps what it needs."""
+        needy = [index for index, segment in enumerate(segments) if segment.needs is not None]
+        if not needy:
+            return
+        index_of = {segment.id: index for index, segment in enumerate(segments)}
+        leader_of = {segments[leader].group: leader for leader in self._groups}
+        place_of = {leader: place for place, leader in enumerate(self.leaders)}
+
+        def victim(index: int) -> int:
+            return leader_of.get(segments[index].group, index)
+
+        nearest = {
+            victim(index): victim(needed)
+            for index in needy
+            if (needed := index_of.get(segments[index].needs)) is not None and victim(needed) != victim(index)
+        }
+        chains = {leader: _chain(leader, nearest, segments) for leader in nearest}
+        for leader, needed_victims in chains.items():
+            if leader not in place_of or leader in self.anchored:
+                self.anchored.update(needed for needed in needed_victims if needed in place_of)
+        for leader, needed_victims in chains.items():
+            if droppable := [needed for needed in needed_victims if needed in place_of and needed not in self.anchored]:
+                self.needs[leader] = droppable
+
+        def turn(leader: int) -> tuple[int, int]:
+            needed = self.needs.get(leader, ())
+            return min(map(place_of.__getitem__, (leader, *needed))), -len(needed)
+
+        self.leaders.sort(key=turn)
+
+
+def _chain(leader: int, nearest: Mapping[int, int], segments: Sequence[Segment]) -> list[int]:
+    needed = [nearest[leader]]
+    while needed[-1] in nearest:
+        needed.append(nearest[needed[-1]])
+        if len(needed) > _LONGEST_CHAIN:
+            cause = f"leads round in a circle, or through more than {_LONGEST_CHAIN} segments"
+            raise ConfigError(f"what segment {leader} ({segments[leader].role}) needs {cause}")
+    return needed
 
 
 def _sacrifice_order(segments: Sequence[Segment]) -> list[int]:

@@ -4,18 +4,21 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, overload
+from typing import Any, Generic, NamedTuple, TypeVar, overload
 
 from tally_engine.assembly.config import FitConfig
-from tally_engine.assembly.cuts import Cut
+from tally_engine.assembly.joining import joined_texts
 from tally_engine.assembly.lineup import Lineup
 from tally_engine.assembly.prepared import Prepared
-from tally_engine.assembly.segment import Segment
+from tally_engine.assembly.segment import Segment, altered
 from tally_engine.assembly.squeeze import Squeeze
 from tally_engine.assembly.trace import Decision, Loan
+from tally_engine.cuts.cut import Cut
 from tally_engine.formats.digest import render_digest
 from tally_engine.formats.report import PoolRow, Report, ReportRow
 from tally_engine.values import Action
+
+_Request = TypeVar("_Request")
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,10 +45,31 @@ class Outcome:
     second: Mapping[str, Squeeze]
     cuts: Mapping[int, Cut]
     loans: tuple[Loan, ...]
+    #: By place, the victims that went because a pool dropped what they need.
+    orphans: Mapping[int, Decision] = field(default_factory=dict)
+    #: By index, what a row gains or loses where passages are joined, and the sum of that if nothing is lost.
+    joints: Mapping[int, int] = field(default_factory=dict)
+    whole_joints: int = 0
 
     @property
     def squeezes(self) -> list[Squeeze]:
         return [self.first, *self.second.values()]
+
+    @property
+    def parts(self) -> int:
+        """What is left in the window, counted segment by segment."""
+        freed = sum(squeeze.held - squeeze.left for squeeze in self.squeezes)
+        return self.first.held - freed - sum(orphan.before for orphan in self.orphans.values())
+
+    def dropped_by(self, index: int, segments: Sequence[Segment]) -> Squeeze | Decision | None:
+        place, pool = self.lineup.places[index], segments[index].pool
+        if place is None or self.lineup.leaders[place] in self.lineup.anchored:
+            return None
+        if self.first.has_dropped(place):
+            return self.first
+        if pool is not None and self.second[pool].has_dropped(place):
+            return self.second[pool]
+        return self.orphans.get(place)
 
 
 @dataclass(frozen=True)
@@ -64,16 +88,17 @@ class Plan:
     @property
     def demand(self) -> int:
         """The tokens that all segments would take whole."""
-        return self._outcome.first.held
+        return self._outcome.first.held + self._outcome.whole_joints
 
     @cached_property
     def used(self) -> int:
-        return self.demand - sum(squeeze.held - squeeze.left for squeeze in self._outcome.squeezes)
+        return self._outcome.parts + sum(self._outcome.joints.values())
 
     @property
     def pinned(self) -> int:
         """The tokens of the pinned segments."""
-        return self._outcome.lineup.pinned
+        lineup = self._outcome.lineup
+        return lineup.pinned + sum(share for at, share in self._outcome.joints.items() if lineup.places[at] is None)
 
     @property
     def excess(self) -> int:
@@ -93,9 +118,22 @@ class Plan:
         lent: Counter[str] = Counter()
         for loan in self.loans:
             lent[loan.lender] += loan.amount
+        late: Counter[str | None] = Counter()
+        for orphan in self._outcome.orphans.values():
+            late[self.segments[orphan.victims[0]].pool] -= orphan.before
+        joined: Counter[str | None] = Counter()
+        for index, share in self._outcome.joints.items():
+            joined[self.segments[index].pool] += share
         quotas = self.config.pools
         return tuple(
-            PoolRow(name, quotas[name], turn.queue.demand, turn.left, turn.allowance - quotas[name], lent[name])
+            PoolRow(
+                name,
+                quotas[name],
+                turn.queue.demand + joined[name],
+                turn.left + late[name] + joined[name],
+                turn.allowance - quotas[name],
+                lent[name],
+            )
             for name, turn in self._outcome.second.items()
         )
 
@@ -112,6 +150,8 @@ class Plan:
         for squeeze in outcome.squeezes:
             for index in squeeze.dropped(lineup):
                 actions[index] = Action.DROPPED
+        for index in lineup.all_members(outcome.orphans):
+            actions[index] = Action.DROPPED
         for index in outcome.cuts:
             actions[index] = Action.TRUNCATED
         return tuple(actions)
@@ -131,8 +171,11 @@ class Plan:
     @cached_property
     def trace(self) -> tuple[Decision, ...]:
         """Every decision, in the order in which it was made."""
-        lineup = self._outcome.lineup
-        return tuple(decision for squeeze in self._outcome.squeezes for decision in squeeze.decisions(lineup))
+        outcome = self._outcome
+        return (
+            *(d for squeeze in outcome.squeezes for d in squeeze.decisions(outcome.lineup)),
+            *outcome.orphans.values(),
+        )
 
     def decisions(self, index: int) -> tuple[Decision, ...]:
         """The part of the trace that concerns one segment."""
@@ -141,11 +184,24 @@ class Plan:
         if place is None:
             return ()
         squeezes = [outcome.first] if pool is None else [outcome.first, outcome.second[pool]]
-        return tuple(decision for squeeze in squeezes for decision in squeeze.decisions(outcome.lineup, place))
+        own = tuple(decision for squeeze in squeezes for decision in squeeze.decisions(outcome.lineup, place))
+        return (*own, outcome.orphans[place]) if place in outcome.orphans else own
+
+    def survivors(self) -> list[Segment]:
+        """The segments as they entered the window, in order: cut, and with split passages joined in place."""
+        dropped, segments = Action.DROPPED, self.segments[:]
+        entered = {index: segments[index] for index, action in enumerate(self.actions) if action is not dropped}
+        for row in self.truncated:
+            entered[row.index] = altered(row.segment, data=row.data)
+        for split_id, (first, *others), text in joined_texts(self):
+            entered[first.index] = altered(first.segment, data=text, id=split_id, origin=None)
+            for row in others:
+                del entered[row.index]
+        return list(entered.values())
 
     def packed(self) -> list[bytes]:
         """The bytes that entered the window, one item a segment, in order."""
-        return [row.data for row in self.rows if row.action is not Action.DROPPED]
+        return [segment.data for segment in self.survivors()]
 
     @property
     def report(self) -> Report:
@@ -176,17 +232,14 @@ class Plan:
         return tuple(self._row(index) for index, action in enumerate(self.actions) if action is wanted)
 
     def _row(self, index: int) -> Row:
-        outcome, lineup, segment = self._outcome, self._outcome.lineup, self.segments[index]
-        place, cut = lineup.places[index], outcome.cuts.get(index)
+        outcome, segment = self._outcome, self.segments[index]
+        cut, joint, pool = outcome.cuts.get(index), outcome.joints.get(index, 0), segment.pool
         action, dropped_in = Action.KEPT, None
-        tokens = original = lineup.costs[index]
+        tokens = original = outcome.lineup.costs[index] + joint
         if cut:
-            action, tokens = Action.TRUNCATED, cut.tokens + segment.overhead
-        elif place is not None and lineup.leaders[place] not in lineup.anchored:
-            if place < outcome.first.frontier:
-                action, tokens, dropped_in = Action.DROPPED, 0, 1
-            elif segment.pool is not None and place < outcome.second[segment.pool].frontier:
-                action, tokens, dropped_in = Action.DROPPED, 0, 2
+            action, tokens = Action.TRUNCATED, cut.tokens + segment.overhead + joint
+        elif cause := outcome.dropped_by(index, self.segments):
+            action, tokens, dropped_in, pool = Action.DROPPED, 0, 1 if cause.pool is None else 2, cause.pool or pool
         return Row(
             index=index,
             priority=segment.priority,
@@ -197,11 +250,18 @@ class Plan:
             strategy=cut.strategy if cut else None,
             omitted=cut.omitted if cut else None,
             dropped_in=dropped_in,
-            pool=segment.pool,
-            quota=None if segment.pool is None else self.config.pools[segment.pool],
+            pool=pool,
+            quota=None if pool is None else self.config.pools[pool],
             segment=segment,
             cut=cut,
         )
+
+
+class Fitted(NamedTuple, Generic[_Request]):
+    """A request that fits, or the segments that do, and the plan that made it."""
+
+    request: _Request
+    plan: Plan
 
 
 class _Rows(Sequence[Row]):

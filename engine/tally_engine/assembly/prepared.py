@@ -8,6 +8,7 @@ from tally_engine.assembly.segment import Segment
 from tally_engine.counting.cache import Counts, Progress
 from tally_engine.counting.counter import Counter
 from tally_engine.errors import ConfigError
+from tally_engine.memory import NO_MEMORY, Memory
 
 _MOST_COUNTERS = 4
 
@@ -15,7 +16,10 @@ _MOST_COUNTERS = 4
 class Prepared(Sequence[Segment]):
     """An immutable sequence of segments that keeps their counts, indexes and sacrifice order."""
 
-    def __init__(self, segments: Iterable[Segment], reuse: "Prepared | None" = None) -> None:
+    def __init__(
+        self, segments: Iterable[Segment], reuse: "Prepared | None" = None, *, _memory: Memory | None = None
+    ) -> None:
+        self._memory: Memory = _memory or (NO_MEMORY if reuse is None else reuse._memory)
         self._segments = tuple(segments)
         for kind in set(map(type, self._segments)):
             if not issubclass(kind, Segment):
@@ -69,12 +73,20 @@ def prepare(segments: Iterable[Segment], reuse: Prepared | None = None) -> Prepa
 def measure(prepared: Prepared, counter: Counter, progress: Progress | None = None) -> tuple[Counts, Lineup]:
     measured = prepared._measured.get(counter)
     if measured is None:
-        segments = prepared._segments
-        texts, counts = [segment.data for segment in segments], prepared._inherited.get(counter)
-        if counts is None or counts.texts != texts:
-            counts = Counts(counter, texts, counts, progress)
-        measured = counts, Lineup(segments, counts.tokens)
+        counts = counts_of(prepared, counter, progress)
+        measured = counts, Lineup(prepared._segments, counts.tokens)
         # Replace the maps instead of changing them: other threads may be fitting the same segments.
         prepared._measured = dict([*prepared._measured.items(), (counter, measured)][-_MOST_COUNTERS:])
         prepared._inherited = {other: old for other, old in prepared._inherited.items() if other != counter}
     return measured
+
+
+def counts_of(prepared: Prepared, counter: Counter, progress: Progress | None = None) -> Counts:
+    """The counts alone, which segments have even while their groups and pools do not agree."""
+    if measured := prepared._measured.get(counter):
+        return measured[0]
+    texts, counts = [segment.data for segment in prepared._segments], prepared._inherited.get(counter)
+    if counts is None or counts.texts != texts:
+        counts = Counts(counter, texts, counts, progress, prepared._memory)
+        prepared._inherited = prepared._inherited | {counter: counts}
+    return counts

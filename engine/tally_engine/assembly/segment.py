@@ -1,12 +1,27 @@
 """A piece of context that competes for room."""
 
-import math
-from dataclasses import dataclass
-from numbers import Real
-from typing import TypedDict, Unpack
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
+from typing import Any, NamedTuple, TypedDict, Unpack
 
-from tally_engine.errors import ConfigError
-from tally_engine.values import Priority, Strategy, check_name, check_whole, to_bytes
+from tally_engine.values import (
+    Kind,
+    Priority,
+    PriorityName,
+    Strategy,
+    StrategyName,
+    check_name,
+    check_whole,
+    checked_score,
+    to_bytes,
+)
+
+
+class Origin(NamedTuple):
+    """Where a passage was split from: a segment's id, and the byte offset in what is left of that segment."""
+
+    id: str
+    offset: int
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -28,42 +43,82 @@ class Segment:
     truncate: Strategy | None
     #: Segments of one group stay or go together.
     group: str | None
+    #: What it holds, and the tool that it defines, calls or comes from. Rules choose segments by these.
+    kind: Kind | None = field(compare=False, repr=False)
+    tool: str | None = field(compare=False, repr=False)
+    #: The model calls that have been answered since it was added. Instructions have no age.
+    age: int | None = field(compare=False, repr=False)
+    #: In a conversation, the number of its message.
+    message: int | None = field(compare=False, repr=False)
+    #: The id of a segment that it cannot stay without.
+    needs: str | None = field(repr=False)
+    origin: Origin | None = field(repr=False)
 
     def __init__(
         self,
         role: str,
-        priority: Priority | str,
+        priority: PriorityName,
         data: str | bytes,
         pool: str | None = None,
         score: float = 0,
         *,
         id: str | None = None,
         overhead: int = 0,
-        truncate: Strategy | str | None = None,
+        truncate: StrategyName | None = None,
         group: str | None = None,
+        kind: Kind | str | None = None,
+        tool: str | None = None,
+        age: int | None = None,
+        message: int | None = None,
+        needs: str | None = None,
+        origin: Origin | None = None,
     ) -> None:
         check_name("role", role)
         if pool is not None:
             check_name("pool name", pool)
         check_whole("overhead", overhead)
+        if age is not None:
+            check_whole("the age", age)
         assign = object.__setattr__
         assign(self, "role", role)
         assign(self, "priority", Priority.parse(priority))
         assign(self, "data", to_bytes(data))
         assign(self, "pool", pool)
-        assign(self, "score", _checked_score(score))
+        assign(self, "score", checked_score(score))
         assign(self, "id", id)
         assign(self, "overhead", overhead)
         assign(self, "truncate", None if truncate is None else Strategy.parse(truncate))
         assign(self, "group", group)
+        assign(self, "kind", None if kind is None else Kind.parse(kind))
+        assign(self, "tool", tool)
+        assign(self, "age", age)
+        assign(self, "message", message)
+        assign(self, "needs", needs)
+        assign(self, "origin", origin)
 
 
-def _checked_score(score: object) -> float:
-    if isinstance(score, int) and not isinstance(score, bool):
-        return score
-    if isinstance(score, float | Real) and not isinstance(score, bool) and math.isfinite(score):
-        return float(score)
-    raise ConfigError(f"a score must be a finite number, not {score!r}")
+_SETTERS = {slot.name: getattr(Segment, slot.name).__set__ for slot in fields(Segment)}
+_values_of = attrgetter(*_SETTERS)
+
+
+def altered(segment: Segment, **changes: Any) -> Segment:
+    """As `dataclasses.replace`, for values that have been checked already. It is several times faster."""
+    copy = object.__new__(Segment)
+    for assign, value in zip(_SETTERS.values(), _values_of(segment), strict=False):
+        assign(copy, value)
+    for name, value in changes.items():
+        _SETTERS[name](copy, value)
+    return copy
+
+
+def standing(segment: Segment) -> tuple[int, float]:
+    """Sorts segments by how late they are sacrificed."""
+    return segment.priority.rank, segment.score
+
+
+def passage_priority(around: Priority) -> Priority:
+    """A passage has the priority of the text around it, unless that would pin it."""
+    return Priority.MIDDLE if around is Priority.PINNED else around
 
 
 class _Options(TypedDict, total=False):
@@ -71,8 +126,12 @@ class _Options(TypedDict, total=False):
     score: float
     id: str | None
     overhead: int
-    truncate: Strategy | str | None
+    truncate: StrategyName | None
     group: str | None
+    kind: Kind | str | None
+    tool: str | None
+    age: int | None
+    needs: str | None
 
 
 def pinned(role: str, data: str | bytes, **options: Unpack[_Options]) -> Segment:

@@ -17,6 +17,10 @@ class Cause(StrEnum):
     NO_ROOM = "no-room"
     #: Capping the group's members at the smallest cap would not have saved enough.
     NO_CAP = "no-cap"
+    #: Taking more would have brought its pool, or that of a segment which needs it, below the floor.
+    FLOOR = "floor"
+    #: A segment that it needs was dropped.
+    NEEDS = "needs"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +33,7 @@ class Decision:
     #: How far over its allowance the window or pool was.
     shortfall: int
     victims: tuple[int, ...]
-    #: `kept` only for a group with a pinned member that had nothing to give.
+    #: `kept` if a floor spared it, or if it cannot be dropped and had nothing to give.
     outcome: Action
     #: The victim's tokens before and after.
     before: int

@@ -1,45 +1,29 @@
 """A request as segments, and the way back."""
 
-from collections import Counter as Multiset
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 from tally_engine.assembly.config import FitConfig
-from tally_engine.assembly.fit import fit_with
-from tally_engine.assembly.plan import Plan
-from tally_engine.assembly.prepared import Prepared, prepare
+from tally_engine.assembly.plan import Fitted, Plan
+from tally_engine.assembly.prepared import Prepared
+from tally_engine.assembly.segment import Segment
 from tally_engine.chat.costs.accuracy import reasons_for_estimate
 from tally_engine.chat.costs.catalog import listed_cost, listed_window
 from tally_engine.chat.costs.meter import Meter
 from tally_engine.chat.costs.rules import Rules, rules_for
 from tally_engine.chat.detect import dialect_for
 from tally_engine.chat.dialects import openai_chat
-from tally_engine.chat.rounds import Outline, outline, place
-from tally_engine.chat.rows import Tag, rows
-from tally_engine.chat.transcript import Dialect, Fault, Transcript
-from tally_engine.chat.writing import check_overrides, rewritten
+from tally_engine.chat.objects import Document, document_of
+from tally_engine.chat.rounds import Layout, Outline, outline, place
+from tally_engine.chat.rows import Tag, flat_cost, placed, remembered, tags_of
+from tally_engine.chat.transcript import Dialect, Fault, Message, Transcript
 from tally_engine.counting.bpe_counter import cl100k, o200k
 from tally_engine.counting.counter import Counter
 from tally_engine.counting.vocab import CL100K
-from tally_engine.errors import ConfigError, FormatError
-from tally_engine.values import Action, Strategy, check_whole
-
-
-class Fitted(NamedTuple):
-    """A request that fits, and the plan that made it."""
-
-    request: Any
-    plan: Plan
-
-
-class Reading(NamedTuple):
-    """A document, and what was found in it."""
-
-    document: Any
-    transcript: Transcript
-    outline: Outline
+from tally_engine.memory import NO_MEMORY, Memory
+from tally_engine.values import Kind, Strategy, StrategyName, check_whole
 
 
 @dataclass(frozen=True)
@@ -50,18 +34,21 @@ class Source:
     rules: Rules
     #: As it was chosen, before an estimate made it inexact.
     counter: Counter
-    notes: Sequence[str]
-    #: For one turn of many, a function that makes the document, which only writing needs.
-    content: Reading | Callable[[], Any]
+    #: For one turn of a log, its messages have no text: only the segments hold that.
+    transcript: Transcript
+    layout: Layout
+    #: For one turn of many, a function that makes the request, which only writing needs.
+    document: Document | Callable[[], Any]
     #: The window that a log states.
     window: int | None = None
+    #: A model's own chat template frames it, and no provider.
+    is_local: bool = False
 
-    def read(self) -> Reading:
-        if isinstance(self.content, Reading):
-            return self.content
-        document = self.content()
-        transcript = self.dialect.read(document)
-        return Reading(document, transcript, outline(transcript, self.dialect))
+    def request(self) -> Document:
+        return self.document if isinstance(self.document, Document) else Document(self.document())
+
+    def with_text(self) -> Transcript:
+        return self.transcript if isinstance(self.document, Document) else self.dialect.read(self.document())
 
 
 @dataclass(frozen=True)
@@ -115,7 +102,7 @@ class Conversation:
             assumed.append(
                 f"The model's window is not known; unless you give one, it is taken as {self.window:,} tokens."
             )
-        return (*assumed, *source.notes)
+        return (*assumed, *source.transcript.notes)
 
     def cost(self, tokens: int) -> Decimal | None:
         """The list price of so many uncached input tokens in US dollars, if it is known."""
@@ -126,7 +113,7 @@ class Conversation:
         self,
         window: int | None = None,
         reserve: int | None = None,
-        truncate: Strategy | str = Strategy.COMPRESS,
+        truncate: StrategyName = Strategy.COMPRESS,
         pools: Mapping[str, int] | None = None,
         *,
         step: int | None = None,
@@ -141,58 +128,24 @@ class Conversation:
         self,
         window: int | None = None,
         reserve: int | None = None,
-        truncate: Strategy | str = Strategy.COMPRESS,
+        truncate: StrategyName = Strategy.COMPRESS,
         *,
         step: int | None = None,
-    ) -> Fitted:
-        """The request within a budget. Only the first call counts it."""
-        plan = fit_with(self.config(window, reserve, truncate, step=step), self.segments)
-        return Fitted(self.write(plan), plan)
+    ) -> Fitted[Any]:
+        """The request within a budget, as `fit_request` gives it. Only the first call counts it."""
+        from tally_engine.chat.fitting import fit_to_budget
+
+        return fit_to_budget(self, window, reserve, truncate, step)
 
     def write(self, plan: Plan) -> Any:
         """The request less what `plan` evicted. It shares its unchanged values with the original.
 
-        Segments are matched by `id`: those that the plan lacks are left out, and others' are ignored.
+        Segments are matched by `id`: those that the plan lacks are left out, and others' are ignored. A plan that
+        overflows is a `CannotFitError`, and one that would make the request invalid a `ConfigError`.
         """
-        if plan.overflow:
-            raise ConfigError(
-                f"what cannot be evicted takes {plan.used} tokens, "
-                f"{plan.excess} more than the input limit of {plan.config.input_limit}"
-            )
-        source = self._source.read()
-        messages = source.transcript.messages
-        first = len(self.segments) - sum(len(message.parts) for message in messages)
-        if plan.segments is self.segments:
-            kept = [action is not Action.DROPPED for action in plan.actions[first:]]
-            return rewritten(source.document, messages, kept, {r.index - first: r.data for r in plan.truncated})
+        from tally_engine.chat.fitting import write_request
 
-        entered = {row.segment.id: row.data for row in plan.rows if row.action is not Action.DROPPED}
-        own = self.segments[first:]
-        kept = [segment.id in entered for segment in own]
-        parts = (part for message in messages for part in message.parts)
-        check_overrides(messages, source.outline, frozenset(p.path for p, k in zip(parts, kept, strict=True) if k))
-        shortened = {at: entered[s.id] for at, s in enumerate(own) if entered.get(s.id, s.data) != s.data}
-        request = rewritten(source.document, messages, kept, shortened)
-        self._check_written(request, plan, (*source.transcript.faults, *source.outline.faults))
-        return request
-
-    def _check_written(self, request: Any, plan: Plan, faults: Sequence[Fault]) -> None:
-        """The default groups keep a request valid and its costs additive. Others' may not."""
-        dialect, config = self._source.dialect, plan.config
-        try:
-            transcript = dialect.read(request)
-        except FormatError as error:
-            raise ConfigError(f"the fitted request would be invalid: {error}") from None
-        written = converse(request, dialect, transcript, self.model, config.counter, reuse=plan.segments)
-        new = Multiset(f.problem for f in written.faults) - Multiset(f.problem for f in faults)
-        if new:
-            raise ConfigError(f"the fitted request would be invalid: {next(iter(new))}")
-        tokens = sum(written.segments.counts(config.counter)) + sum(s.overhead for s in written.segments)
-        if tokens > config.input_limit:
-            raise ConfigError(
-                f"with the framing of segments that were left out, the fitted request would take "
-                f"{tokens} tokens, more than the input limit of {config.input_limit}"
-            )
+        return write_request(self, plan, is_safe=plan.segments is self.segments and Tag(Kind.PASSAGE) not in self.tags)
 
     def _known_window(self) -> int | None:
         return self._source.window or (None if self.model is None else listed_window(self.model))
@@ -201,24 +154,23 @@ class Conversation:
 def read_request(
     parsed: object, format: str | None = None, model: str | None = None, counter: Counter | None = None
 ) -> Conversation:
-    """The conversation in parsed JSON. `format`, `model` and `counter` replace what it implies."""
-    dialect = dialect_for(parsed, format)
-    return converse(parsed, dialect, dialect.read(parsed), model, counter)
+    """The conversation in a request: parsed JSON, or what an SDK takes.
+
+    `format`, `model` and `counter` replace what it implies. A request of no known shape, or with a value of the wrong
+    type, is a `FormatError`.
+
+    >>> read_request({"model": "gpt-4o", "messages": [{"role": "user", "content": "Hello"}]}).tokens
+    8
+    """
+    return read_remembering(parsed, format, model, counter, NO_MEMORY)
 
 
-def fit_request(
-    parsed: object,
-    window: int | None = None,
-    reserve: int | None = None,
-    *,
-    model: str | None = None,
-    format: str | None = None,
-    counter: Counter | None = None,
-    truncate: Strategy | str = Strategy.COMPRESS,
-    step: int | None = None,
-) -> Fitted:
-    """A valid request that fits, and its plan. For several budgets, use `read_request(...).fit`."""
-    return read_request(parsed, format, model, counter).fit(window, reserve, truncate, step=step)
+def read_remembering(
+    request: object, format: str | None, model: str | None, counter: Counter | None, memory: Memory
+) -> Conversation:
+    document = document_of(request)
+    dialect = dialect_for(document.json, format)
+    return build_conversation(document, dialect, dialect.read(document.json, memory), model, counter, memory=memory)
 
 
 def counting_for(dialect: Dialect, model: str | None, counter: Counter | None) -> tuple[Rules, Counter]:
@@ -229,28 +181,50 @@ def counting_for(dialect: Dialect, model: str | None, counter: Counter | None) -
     return rules, counter or (cl100k() if rules.vocabulary == CL100K else o200k())
 
 
-def converse(
-    document: Any,
+def build_conversation(
+    document: Document | Callable[[], Any],
     dialect: Dialect,
     transcript: Transcript,
     model: str | None,
     counter: Counter | None,
-    reuse: Prepared | None = None,
+    *,
+    memory: Memory = NO_MEMORY,
+    known: "Known | None" = None,
+    unlogged: int = 0,
+    window: int | None = None,
 ) -> Conversation:
-    model = model or transcript.model or None
+    """The one way from messages to segments. `unlogged` is what the provider counted beyond them."""
+    model, messages = model or transcript.model or None, transcript.messages
     rules, counter = counting_for(dialect, model, counter)
-    found = outline(transcript, dialect)
-    segments, tags = rows(transcript, found, place(transcript.messages, found, dialect), Meter(rules, counter))
-    reasons = reasons_for_estimate(transcript, dialect, model, rules, counter)
+    meter = Meter(rules, counter)
+    if known is None:
+        meter_key = memory.recall((rules, counter.count_bytes), 0, object)
+        known = Known(outline(transcript, dialect), [remembered(m, meter, meter_key) for m in messages], messages)
+    layout = Layout(messages, known.outline, place(messages, known.outline, dialect))
+    segments = [
+        flat_cost(Kind.FRAMING, meter.framing(messages)),
+        *([flat_cost(Kind.UNLOGGED, unlogged)] if unlogged else []),
+        *placed(layout, known.rows),
+    ]
+    reasons = reasons_for_estimate(replace(transcript, messages=known.telling), dialect, model, rules, counter)
     return Conversation(
         format=dialect.name,
         model=model,
-        segments=prepare(segments, reuse),
-        tags=tuple(tags),
+        segments=Prepared(segments, _memory=memory),
+        tags=tags_of(segments),
         counter=replace(counter, exact=False) if reasons else counter,
         reasons=reasons,
-        faults=(*transcript.faults, *found.faults),
+        faults=(*transcript.faults, *known.outline.faults),
         output_limit=transcript.output_limit,
         provider_tokens=transcript.provider_tokens,
-        _source=Source(dialect, rules, counter, transcript.notes, Reading(document, transcript, found)),
+        _source=Source(dialect, rules, counter, transcript, layout, document, window),
     )
+
+
+class Known(NamedTuple):
+    """What a timeline has worked out already about the messages of a turn."""
+
+    outline: Outline
+    rows: Iterable[Sequence[Segment]]
+    #: Messages that give the same reasons for an estimate as all of them.
+    telling: Sequence[Message]

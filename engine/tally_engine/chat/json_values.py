@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from tally_engine.errors import FormatError
+from tally_engine.reading.json_lines import DEEPEST
 
 #: The keys and indexes that lead from the root of a document to a value.
 Path = tuple[str | int, ...]
 Object = dict[str, Any]
-
-DEEPEST = 200
 
 _Value = TypeVar("_Value")
 _TYPE_NAMES = {

@@ -1,17 +1,14 @@
-"""The size of each conversation in a file of many, without making segments of them."""
+"""The size of each conversation in a file of many."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tally_engine.chat.conversation import counting_for
-from tally_engine.chat.costs.accuracy import reasons_for_estimate
-from tally_engine.chat.costs.meter import Meter
-from tally_engine.chat.detect import check_format, dialect_for
+from tally_engine.chat.conversation import read_request
+from tally_engine.chat.detect import check_format
 from tally_engine.chat.transcript import Kind, Speaker
 from tally_engine.counting.cache import Progress
 from tally_engine.counting.counter import Counter
 from tally_engine.errors import FormatError
-from tally_engine.values import to_bytes
 
 _RECORDS_AT_ONCE = 500
 _PREVIEW_CHARACTERS = 200
@@ -60,24 +57,21 @@ def record_sizes(
 
 def _read(number: int, record: object, format: str | None, model: str | None, counter: Counter | None) -> _Uncounted:
     try:
-        dialect = dialect_for(record, format)
-        transcript = dialect.read(record)
+        conversation = read_request(record, format, model, counter)
     except FormatError as error:
         return _Uncounted(RecordSize(number, error=str(error)))
-    model, messages = model or transcript.model or None, transcript.messages
-    rules, counter = counting_for(dialect, model, counter)
-    meter = Meter(rules, counter)
-    parts = [part for message in messages for part in message.parts]
-    measures = list(map(meter.measure, parts))
+    messages, segments = conversation._source.transcript.messages, conversation.segments
     size = RecordSize(
         number,
-        meter.framing(messages) + sum(map(meter.envelope, messages)) + sum(overhead for _, overhead in measures),
-        not reasons_for_estimate(transcript, dialect, model, rules, counter),
+        sum(segment.overhead for segment in segments),
+        not conversation.reasons,
         sum(message.speaker is not Speaker.SETUP for message in messages),
-        model,
-        next((part.text[:_PREVIEW_CHARACTERS] for part in parts if part.kind is Kind.USER), ""),
+        conversation.model,
+        next((part.text[:_PREVIEW_CHARACTERS] for m in messages for part in m.parts if part.kind is Kind.USER), ""),
     )
-    return _Uncounted(size, counter, [to_bytes(text) for text, _ in measures])
+    return _Uncounted(
+        size, conversation._source.counter, [segment.data for segment in segments if segment.message is not None]
+    )
 
 
 def _counted(records: Sequence[_Uncounted]) -> list[RecordSize]:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from tally_engine.chat.json_values import Path, path_name
 from tally_engine.chat.transcript import Dialect, Fault, Kind, Message, Part, Speaker, Transcript
@@ -41,13 +42,28 @@ class Outline:
 
 @dataclass(frozen=True)
 class Placement:
-    """Each message's priority and group, and the parts that are pinned in spite of their message."""
+    """Each message's priority, group and age, and the parts that are pinned in spite of their message."""
 
     priorities: Sequence[Priority]
     groups: Sequence[str | None]
     pinned: frozenset[Path]
-    #: The messages that hold those parts.
-    anchored: frozenset[int]
+    ages: Sequence[int | None]
+
+
+class Layout(NamedTuple):
+    """A conversation's messages, and how they hang together."""
+
+    messages: Sequence[Message]
+    outline: Outline
+    placement: Placement
+
+    def needed(self) -> set[int]:
+        """The messages that others depend on. Any other may go by itself."""
+        found = self.outline
+        askers = {
+            asker for asker in (found.question, *(reply.asked_by for reply in found.replies)) if asker is not None
+        }
+        return {*askers, *found.continuations, *(member for reply in found.replies for member in reply.members)}
 
 
 def outline(transcript: Transcript, dialect: Dialect, earlier: Outline | None = None) -> Outline:
@@ -80,8 +96,11 @@ def place(messages: Sequence[Message], found: Outline, dialect: Dialect) -> Plac
             for member in (asker, *reply.members):
                 groups[member] = name
     for index, message in enumerate(messages):
-        if len(message.parts) > 1 and groups[index] is None and message.speaker is Speaker.USER:
-            groups[index] = path_name(message.path)
+        if message.speaker is Speaker.USER and groups[index] is None:
+            if _is_only_passages(message):
+                priorities[index] = Priority.MIDDLE
+            elif len(message.parts) > 1:
+                groups[index] = path_name(message.path)
 
     current = [reply for reply in found.replies if reply.asked_by == found.question]
     newest_round = next((reply for reply in reversed(current) if reply.is_round), None)
@@ -92,17 +111,28 @@ def place(messages: Sequence[Message], found: Outline, dialect: Dialect) -> Plac
     for needed in (found.question, *found.continuations):
         if needed is not None:
             priorities[needed] = Priority.PINNED
-    anchors = _anchors(messages, current, newest_round, dialect)
-    return Placement(priorities, groups, frozenset(path for _, path in anchors), frozenset(at for at, _ in anchors))
+    return Placement(
+        priorities, groups, frozenset(_anchors(messages, current, newest_round, dialect)), _ages(messages, found)
+    )
+
+
+def _ages(messages: Sequence[Message], found: Outline) -> list[int | None]:
+    """How many replies begin after each message."""
+    starts = {reply.members[0] for reply in found.replies}
+    later = len(starts)
+    return [
+        None if message.speaker in INSTRUCTIONS else (later := later - (index in starts))
+        for index, message in enumerate(messages)
+    ]
 
 
 def _anchors(
     messages: Sequence[Message], current: list[Reply], newest_round: Reply | None, dialect: Dialect
-) -> list[tuple[int, Path]]:
-    """The parts whose pinning keeps their replies in the last exchange, each with its message."""
+) -> list[Path]:
+    """The parts whose pinning keeps their replies in the last exchange."""
 
-    def parts(reply: Reply, *kinds: Kind) -> list[tuple[int, Path]]:
-        return [(at, part.path) for at in reply.members for part in messages[at].parts if part.kind in kinds]
+    def parts(reply: Reply, *kinds: Kind) -> list[Path]:
+        return [part.path for at in reply.members for part in messages[at].parts if part.kind in kinds]
 
     if not current:
         return []
@@ -110,7 +140,7 @@ def _anchors(
     # What the user wrote beside a result may well be the question.
     members = (at for reply in reversed(current) for at in reversed(reply.members))
     results = (at for at in members if len(messages[at].parts) > 1 and messages[at].speaker is Speaker.TOOL)
-    asides = ([(at, part.path) for part in messages[at].parts if part.kind is Kind.USER] for at in results)
+    asides = ([part.path for part in messages[at].parts if part.kind is Kind.USER] for at in results)
     anchors += next(filter(None, asides), [])
     if dialect.thinking_first and not all(parts(reply, Kind.THINKING) for reply in current):
         anchors += parts(current[0], Kind.THINKING)
@@ -150,7 +180,7 @@ class _Outliner:
                     self._add_to_reply(index, message)
                 elif previous is Speaker.TOOL and found.replies and _carries_media(message):
                     found.replies[-1].members.append(index)
-                else:
+                elif previous in (None, Speaker.MODEL) or not _is_only_passages(message):
                     found.question = index
             previous = speaker
         is_settled = not self._open and bool(messages) and messages[-1].speaker in (Speaker.USER, Speaker.TOOL)
@@ -225,3 +255,7 @@ def _of(part: Part) -> str:
 def _carries_media(message: Message) -> bool:
     """OpenAI's tool messages hold only text, so a tool's image follows in a user message."""
     return any(part.kind is Kind.MEDIA for part in message.parts)
+
+
+def _is_only_passages(message: Message) -> bool:
+    return message.parts[0].passage is not None and all(part.passage for part in message.parts)

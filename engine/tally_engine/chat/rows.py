@@ -1,16 +1,16 @@
-"""From messages to segments."""
+"""From messages to segments: first each message by itself, then in its place in the conversation."""
 
 import re
-from collections.abc import Container, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from tally_engine.assembly.segment import Segment
+from tally_engine.assembly.segment import Segment, altered, passage_priority
 from tally_engine.chat.costs.meter import Meter
 from tally_engine.chat.json_values import Path, path_name
-from tally_engine.chat.rounds import Outline, Placement
-from tally_engine.chat.transcript import Kind, Message, Part, Transcript
-from tally_engine.values import Priority, Strategy
+from tally_engine.chat.rounds import Layout
+from tally_engine.chat.transcript import Message, Part
+from tally_engine.values import Kind, Priority, Strategy
 
 _PREFIXES = {
     Kind.TOOL_DEFINITION: "tool-def",
@@ -27,57 +27,77 @@ class Tag(NamedTuple):
     tool: str | None = None
 
 
+def tags_of(segments: Iterable[Segment]) -> tuple[Tag, ...]:
+    return tuple([_tag(segment.kind, segment.tool) for segment in segments])
+
+
 def flat_cost(kind: Kind, tokens: int) -> Segment:
     """A pinned row for tokens that belong to no text."""
-    return Segment(kind.value, Priority.PINNED, b"", id=kind.value, overhead=tokens, truncate=Strategy.NONE)
+    return Segment(kind.value, Priority.PINNED, b"", id=kind.value, overhead=tokens, truncate=Strategy.NONE, kind=kind)
 
 
-def rows(
-    transcript: Transcript, outline: Outline, placement: Placement, meter: Meter
-) -> tuple[list[Segment], list[Tag]]:
-    """The framing row, then a row for each part."""
-    segments = [flat_cost(Kind.FRAMING, meter.framing(transcript.messages))]
-    tags = [Tag(Kind.FRAMING)]
-    for message, priority, group in zip(transcript.messages, placement.priorities, placement.groups, strict=True):
-        add_rows(segments, tags, message, outline.calls, meter, priority, group, placement.pinned)
-    return segments, tags
-
-
-def add_rows(
-    segments: list[Segment],
-    tags: list[Tag],
-    message: Message,
-    calls: Mapping[Path, Part],
-    meter: Meter,
-    priority: Priority = Priority.OLDEST,
-    group: str | None = None,
-    pinned: Container[Path] = (),
-) -> None:
-    """A row for each part of one message. `calls` has the call that a result answers."""
-    envelope = meter.envelope(message)
+def measured(message: Message, meter: Meter, calls: Mapping[Path, Part] | None = None) -> list[Segment]:
+    """A row for each part. Only the name of a result, from `calls`, depends on other messages."""
+    rows, envelope = [], meter.envelope(message)
     for part in message.parts:
-        name = calls.get(part.path, part).name if part.kind is Kind.TOOL_RESULT else part.name
-        role, tag = _names(part.kind, name, message.role == "developer")
         text, overhead = meter.measure(part)
-        segments.append(
+        kind = Kind.PASSAGE if part.passage else part.kind
+        name = (calls or {}).get(part.path, part).name if kind is Kind.TOOL_RESULT else part.name
+        rows.append(
             Segment(
-                role,
-                Priority.PINNED if pinned and part.path in pinned else priority,
+                _role(kind, name, message.role == "developer"),
+                Priority.OLDEST,
                 text,
+                part.passage.pool if part.passage else None,
+                part.passage.score if part.passage else 0,
                 id=path_name(part.path),
                 overhead=envelope + overhead,
-                truncate=Strategy.NONE if part.text_at is None else None,
-                group=group,
+                truncate=Strategy.NONE if part.text_at is None or part.passage else None,
+                kind=kind,
+                tool=name if kind in _PREFIXES else None,
             )
         )
-        tags.append(tag)
         envelope = 0
+    return rows
+
+
+def remembered(message: Message, meter: Meter, meter_key: object) -> list[Segment]:
+    """As `measured`. A message that is remembered keeps its rows, for as long as the meter is the same."""
+    if message.memo is None:
+        return measured(message, meter)
+    known = message.memo[0]
+    if known is None or known[0] is not meter_key or known[1] is not message.parts:
+        known = message.memo[0] = meter_key, message.parts, measured(message, meter)
+    rows: list[Segment] = known[2]
+    return rows
+
+
+def placed(layout: Layout, rows_of_each: Iterable[Sequence[Segment]]) -> list[Segment]:
+    """Each message's rows, with the priority, group, age and tool that the conversation gives them."""
+    placement, calls, segments = layout.placement, layout.outline.calls, []
+    settings = zip(layout.messages, rows_of_each, placement.priorities, placement.groups, placement.ages, strict=True)
+    for number, (message, rows, priority, group, age) in enumerate(settings):
+        for part, row in zip(message.parts, rows, strict=True):
+            own = Priority.PINNED if part.path in placement.pinned else priority
+            role, tool = row.role, row.tool
+            if part.call_id is not None and tool is None and (call := calls.get(part.path)):
+                role, tool = _role(row.kind, call.name, False) if row.kind is Kind.TOOL_RESULT else role, call.name
+            if part.passage:
+                segments.append(altered(row, priority=passage_priority(own), age=age, message=number, tool=tool))
+            else:
+                segments.append(altered(row, priority=own, group=group, age=age, message=number, role=role, tool=tool))
+    return segments
 
 
 @lru_cache(maxsize=1024)
-def _names(kind: Kind, name: str | None, developer: bool) -> tuple[str, Tag]:
+def _tag(kind: Kind, tool: str | None) -> Tag:
+    return Tag(kind, tool if kind in _PREFIXES else None)
+
+
+@lru_cache(maxsize=1024)
+def _role(kind: Kind, name: str | None, developer: bool) -> str:
     word = re.sub(r"[\s\x00-\x1f\x7f-\x9f\ud800-\udfff]", "_", name or "")[:_LONGEST_NAME]
     if word and kind in (Kind.MEDIA, Kind.SYSTEM):
-        return word, Tag(kind)
+        return word
     prefix = "developer" if developer and kind is Kind.SYSTEM else _PREFIXES.get(kind, kind.value)
-    return f"{prefix}:{word}" if word else prefix, Tag(kind, name if kind in _PREFIXES else None)
+    return f"{prefix}:{word}" if word else prefix

@@ -14,17 +14,17 @@ def template_input(conversation: Conversation) -> tuple[list[Object], list[Objec
     Content is a string, and arguments are an object where they parse. Media, encrypted data,
     built-in tools and output schemas have no such form and are left out.
     """
-    source, dialect = conversation._source.read(), conversation._source.dialect
+    source, dialect = conversation._source, conversation._source.dialect
     messages: list[Object] = []
     tools: list[Object] = []
-    for message in source.transcript.messages:
+    for message in source.with_text().messages:
         if message.speaker is Speaker.SETUP:
             part = message.parts[0]
             if part.tool is not None and part.kind is Kind.TOOL_DEFINITION:
                 tools.append({"type": "function", "function": part.tool._asdict()})
             continue
         rest = [part for part in message.parts if part.call_id is None or part.kind is Kind.TOOL_CALL]
-        messages += _results(message, source.outline)
+        messages += _results(message, source.layout.outline)
         if not rest:
             continue
         role = _ROLES[message.speaker]

@@ -1,27 +1,18 @@
 """The conversation model that every format maps onto. It knows no tokenizer and no model."""
 
+import marshal
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import Enum, StrEnum, auto
+from enum import Enum, auto
+from functools import partial
 from typing import Any, NamedTuple
 
-from tally_engine.chat.json_values import Object, Path
+from tally_engine.chat.json_values import Object, Path, objects
+from tally_engine.memory import NO_MEMORY, Memory
+from tally_engine.values import Kind as Kind
 
-
-class Kind(StrEnum):
-    """What a segment of a conversation holds."""
-
-    FRAMING = "framing"
-    UNLOGGED = "not-in-the-log"
-    SYSTEM = "system"
-    TOOL_DEFINITION = "tool-definition"
-    USER = "user"
-    ASSISTANT = "assistant"
-    THINKING = "thinking"
-    TOOL_CALL = "tool-call"
-    TOOL_RESULT = "tool-result"
-    MEDIA = "media"
-    UNKNOWN = "unknown"
+# About what a remembered message takes besides its text.
+_MESSAGE_BYTES = 1000
 
 
 class Speaker(Enum):
@@ -48,6 +39,13 @@ class Image(NamedTuple):
     low_detail: bool
 
 
+class Passage(NamedTuple):
+    """What `chat.passage` says of a block."""
+
+    score: float
+    pool: str | None
+
+
 class Part(NamedTuple):
     """One block of a message. It becomes one segment."""
 
@@ -70,6 +68,7 @@ class Part(NamedTuple):
     #: It is a later block of the same result as the part before it.
     continues: bool = False
     tool: Tool | None = None
+    passage: Passage | None = None
 
 
 class Message(NamedTuple):
@@ -78,6 +77,13 @@ class Message(NamedTuple):
     role: str
     parts: Sequence[Part]
     name: str | None = None
+    #: If the message is remembered between calls, a place to keep its rows with it.
+    memo: list[Any] | None = None
+
+
+ReadMessage = Callable[[Object, Path], Message]
+#: Reads each object of a list, given the list and its path. It may answer from memory.
+ReadEach = Callable[[ReadMessage, object, Path], list[Message]]
 
 
 @dataclass(frozen=True)
@@ -110,7 +116,13 @@ class Dialect:
     """A request format: its reader, and the rules that its provider enforces."""
 
     name: str
-    read: Callable[[Any], Transcript]
+    #: Whether a request, or a bare list of messages, is in this format.
+    recognizes: Callable[[Any], bool]
+    reader: Callable[[Any, ReadEach], Transcript]
+    #: Where a request keeps its messages.
+    keys: tuple[str, ...]
+    #: The changes that lower a request's output limit to so many tokens.
+    limit_output: Callable[[Object, int], dict[Path, object]]
     #: The model whose counting rules apply when none is named.
     usual_model: str
     #: Neighbouring messages of the model are one reply.
@@ -123,3 +135,32 @@ class Dialect:
     thinking_first: bool = False
     #: A message that is only reasoning must be followed by the rest of its reply.
     reasoning_needs_reply: bool = False
+    #: The `type` of a block of text from the user and from the model, if blocks have one.
+    text_types: tuple[str, str] | None = ("text", "text")
+
+    def read(self, document: Any, memory: Memory = NO_MEMORY) -> Transcript:
+        """A message that `memory` has seen at the same place is not read again."""
+        return self.reader(document, _read_each if memory is NO_MEMORY else partial(_recall_each, memory))
+
+
+def _read_each(read: ReadMessage, values: object, path: Path) -> list[Message]:
+    return [read(value, at) for value, at in objects(values, path)]
+
+
+def _recall_each(memory: Memory, read: ReadMessage, values: object, path: Path) -> list[Message]:
+    messages = []
+    for value, at in objects(values, path):
+        try:
+            # Version 2 is the last whose bytes depend on the value alone.
+            content = marshal.dumps(value, 2)
+        except ValueError:
+            messages.append(read(value, at))
+            continue
+        # The text is held as this key, in the message and in its rows.
+        key, size = (read, at, content), 3 * len(content) + _MESSAGE_BYTES
+        if (message := memory.get(key, size)) is None:
+            # It is read from a copy, because the caller may change its own value later.
+            message = read(marshal.loads(content), at)._replace(memo=[None])
+            memory.put(key, message, size)
+        messages.append(message)
+    return messages

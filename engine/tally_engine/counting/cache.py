@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tally_engine.counting.counter import Counter
 from tally_engine.counting.index import Advance, Index
+from tally_engine.memory import NO_MEMORY, Memory
 
 #: Told the bytes counted so far and the bytes to count. It may raise to abandon the count.
 Progress = Callable[[int, int], None]
@@ -14,28 +15,40 @@ _END = 512
 
 
 class Counts:
-    """The counts and indexes of `texts` under one counter, taken from `earlier` where they can be."""
+    """The counts and indexes of `texts` under one counter, taken from `earlier` or `memory` where they can be."""
 
     def __init__(
-        self, counter: Counter, texts: Sequence[bytes], earlier: "Counts | None", progress: Progress | None
+        self,
+        counter: Counter,
+        texts: Sequence[bytes],
+        earlier: "Counts | None",
+        progress: Progress | None,
+        memory: Memory = NO_MEMORY,
     ) -> None:
-        self._counter = counter
+        self._counter, self._memory = counter, memory
+        # A counter is slow to hash, so keys hold an object that stands for it.
+        self._key = key = memory.recall((Counts, counter.count_bytes), 0, object)
         self.texts = texts
         known = earlier._small if earlier else {}
         self._small: dict[bytes, int] = {text: known.get(text, -1) for text in texts if len(text) < _LARGE}
         new = [text for text, tokens in self._small.items() if tokens < 0]
+        if memory is not NO_MEMORY:
+            self._small.update((text, n) for text in new if (n := memory.get((key, text), len(text))) is not None)
+            new = [text for text in new if self._small[text] < 0]
         large = {position: text for position, text in enumerate(texts) if len(text) >= _LARGE}
         advance = _advancing(progress, sum(map(len, new)) + sum(map(len, large.values())))
 
         self._small.update(zip(new, counter.count_each(new, advance), strict=True))
+        for text in new if memory is not NO_MEMORY else ():
+            memory.put((key, text), self._small[text], len(text))
         self._large = _Versions()
         self._indexes: dict[int, Index] = {}
         before = earlier._large if earlier else _Versions()
         for position, text in large.items():
-            if index := before.equal_to(text) or self._large.equal_to(text):
+            if index := before.equal_to(text) or self._large.equal_to(text) or self._remembered_index(text):
                 advance(len(text))
             else:
-                index = counter.index(text, like=before.similar_to(text), advance=advance)
+                index = self._remember(counter.index(text, like=before.similar_to(text), advance=advance))
             self._indexes[position] = index
             self._large.add(index)
         self.tokens = tuple(
@@ -45,8 +58,21 @@ class Counts:
 
     def index(self, position: int) -> Index:
         if position not in self._indexes:
-            self._indexes[position] = self._counter.index(self.texts[position], self.tokens[position])
+            text, tokens = self.texts[position], self.tokens[position]
+            self._indexes[position] = self._remembered_index(text) or self._remember(self._counter.index(text, tokens))
         return self._indexes[position]
+
+    def count(self, text: bytes) -> int:
+        """The count of some other text."""
+        return self._memory.recall((self._key, text), len(text), self._counter.count, text)
+
+    def _remembered_index(self, text: bytes) -> Index | None:
+        # Even a lookup that finds nothing would hash the whole text.
+        return None if self._memory is NO_MEMORY else self._memory.get((self._key, Index, text), len(text))
+
+    def _remember(self, index: Index) -> Index:
+        self._memory.put((self._key, Index, index.data), index, len(index.data))
+        return index
 
 
 class _Versions:

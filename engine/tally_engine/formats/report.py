@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from tally_engine.cuts import FORMS
 from tally_engine.errors import ConfigError
 from tally_engine.formats.lines import NAME, NUMBER, SIGNED, Cursor, normalize
 from tally_engine.values import Action, Priority, Strategy
@@ -74,8 +75,7 @@ class ReportRow:
         if self.action is Action.KEPT:
             return "kept whole"
         if self.action is Action.TRUNCATED:
-            kept = {Strategy.TAIL: "its start", Strategy.HEAD: "its end", None: "part of it"}
-            return f"cut, keeping {kept.get(self.strategy, 'its start and a marker')}"
+            return f"cut, keeping {FORMS[self.strategy].keeps if self.strategy else 'part of it'}"
         if self.dropped_in == 2:
             return f"dropped because pool {self.pool} was over its quota of {self.quota:,}"
         return "dropped to fit the window" if self.dropped_in == 1 else "dropped, for a reason in other words"

@@ -4,8 +4,8 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from dataclasses import dataclass
 
-from tally_engine.assembly.cuts import edge_before, longest
 from tally_engine.counting.counter import Counter
+from tally_engine.cuts.cut import edge_before, longest
 from tally_engine.stream.adapter import Written
 from tally_engine.stream.cuts import parser_at
 from tally_engine.stream.keys import CallKey

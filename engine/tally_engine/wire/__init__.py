@@ -3,7 +3,7 @@
 The names in `__all__` are the public interface. Submodules are not.
 """
 
-from tally_engine.wire.audit import Audit, Finding, Frame, FrameResult, audit_frames
+from tally_engine.wire.audit import Audit, Finding, Frame, FrameResult, audit_frames, looks_like_envelopes
 from tally_engine.wire.budget_units import (
     BYTES_PER_BUDGET_TOKEN,
     SUGGESTED_HOST_SAFETY_FACTOR,
@@ -22,6 +22,7 @@ from tally_engine.wire.model_files import HF_FILES
 from tally_engine.wire.output import Output, SkippedClaim
 from tally_engine.wire.prefix import longest_prefix
 from tally_engine.wire.record import Difference, Record
+from tally_engine.wire.rows import checked_claims, checked_rows, looks_like_evidence
 from tally_engine.wire.selection import Refusal, Select
 
 __all__ = [
@@ -53,9 +54,13 @@ __all__ = [
     "budget_from_model_tokens",
     "budget_tokens",
     "byte_bpe",
+    "checked_claims",
+    "checked_rows",
     "fit_wire",
     "hf_counter",
     "longest_prefix",
+    "looks_like_envelopes",
+    "looks_like_evidence",
     "needed_safety_factor",
     "parse_byte_bpe",
     "train_byte_bpe",

@@ -46,6 +46,7 @@ def settings(listing: Listing) -> list[str]:
     words = [f"window {listing.report.window:,}"]
     if config := listing.plan.config if listing.plan else None:
         words.append(f"truncate {config.truncate}")
+        words += [f"margin {config.margin:,} in the reserve"] if config.margin else []
         words += [f"step {config.step:,}"] if config.step else []
         words += [f"{config.compat} rules"] if config.compat else []
     return words

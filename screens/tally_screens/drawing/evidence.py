@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from tally_engine import FitConfig
-from tally_engine.advice.wording import score_text
 from tally_engine.wire import Packing
+from tally_engine.wording import score_text
 from tally_screens.drawing.columns import Cell, Column, Table, bar, digits, plain
 from tally_screens.drawing.palette import Palette
 from tally_screens.model.subjects import Packed

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from tally_engine.advice.wording import plural, score_text
 from tally_engine.wire import SUGGESTED_HOST_SAFETY_FACTOR
+from tally_engine.wording import plural, score_text
 from tally_screens.drawing.columns import Cell, Column, Table, plain
 from tally_screens.drawing.palette import Palette
 from tally_screens.drawing.status import banner

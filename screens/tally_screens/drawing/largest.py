@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from tally_engine import Plan
-from tally_engine.advice.wording import listed
+from tally_engine.wording import listed
 from tally_screens.drawing.columns import Cell, Column, Table, bar, digits
 from tally_screens.drawing.palette import FATE_WIDTH, Palette
 
@@ -14,7 +14,7 @@ _BAR = 18
 
 
 @dataclass(frozen=True)
-class Eaters:
+class UsageBreakdown:
     plan: Plan
     #: Indexes, the largest segment first.
     by_size: list[int]
@@ -22,7 +22,7 @@ class Eaters:
     duplicates: list[list[int]]
 
 
-def eaters_of(plan: Plan) -> Eaters:
+def usage_of(plan: Plan) -> UsageBreakdown:
     counts = plan.segments.counts(plan.config.counter)
     sizes = [count + segment.overhead for count, segment in zip(counts, plan.segments, strict=True)]
     by_text: dict[bytes, list[int]] = defaultdict(list)
@@ -30,20 +30,20 @@ def eaters_of(plan: Plan) -> Eaters:
         by_text[segment.data].append(index)
     duplicates = [indexes for text, indexes in by_text.items() if text and len(indexes) > 1]
     duplicates.sort(key=lambda indexes: sizes[indexes[0]] * (len(indexes) - 1), reverse=True)
-    return Eaters(plan, sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True), duplicates)
+    return UsageBreakdown(plan, sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True), duplicates)
 
 
-def largest_segments(eaters: Eaters, palette: Palette) -> Table:
-    plan = eaters.plan
-    top = plan.rows[eaters.by_size[0]].original_tokens if eaters.by_size else 0
+def largest_segments(usage: UsageBreakdown, palette: Palette) -> Table:
+    plan = usage.plan
+    top = plan.rows[usage.by_size[0]].original_tokens if usage.by_size else 0
 
     def cells(number: int) -> list[Cell]:
-        row = plan.rows[eaters.by_size[number]]
+        row = plan.rows[usage.by_size[number]]
         share = _share(row.tokens, row.original_tokens, top, plan, palette)
         return [*share, palette.fate(row.action), f"#{row.index} {row.role}"]
 
     columns = [*_columns(plan), Column("fate", FATE_WIDTH), Column("segment")]
-    return Table.of(columns, len(eaters.by_size), cells, "There are no segments.")
+    return Table.of(columns, len(usage.by_size), cells, "There are no segments.")
 
 
 def largest_pools(plan: Plan, palette: Palette) -> Table:
@@ -58,11 +58,11 @@ def largest_pools(plan: Plan, palette: Palette) -> Table:
     return Table.of([*_columns(plan), Column("pool")], len(pools), cells, "No pools.")
 
 
-def duplicates(eaters: Eaters, palette: Palette) -> Table:
-    plan = eaters.plan
+def duplicates(usage: UsageBreakdown, palette: Palette) -> Table:
+    plan = usage.plan
 
     def cells(number: int) -> list[Cell]:
-        indexes = eaters.duplicates[number]
+        indexes = usage.duplicates[number]
         entered = [plan.rows[index].tokens for index in indexes]
         wasted = sum(entered) - max(entered)
         size = f"{plan.rows[indexes[0]].original_tokens:,}"
@@ -75,7 +75,7 @@ def duplicates(eaters: Eaters, palette: Palette) -> Table:
 
     figure = max(6, digits(plan.demand))
     columns = [Column("tokens", figure, True), Column("copies", 7, True), Column("wasted", figure, True), Column("")]
-    return Table.of(columns, len(eaters.duplicates), cells, "No two segments hold the same bytes.")
+    return Table.of(columns, len(usage.duplicates), cells, "No two segments hold the same bytes.")
 
 
 def _columns(plan: Plan) -> list[Column]:

@@ -10,6 +10,7 @@ from tally_screens.drawing.budget import budget_bar, legend, settings, summary
 from tally_screens.drawing.columns import Table, flowed, joined, plain
 from tally_screens.drawing.palette import Palette
 from tally_screens.drawing.pools import pool_table
+from tally_screens.drawing.rules import rule_table, usage_by_rule
 from tally_screens.drawing.segments import segment_table
 from tally_screens.drawing.status import alarms, proof_badges, remarks, title_line
 from tally_screens.model.snapshot import Snapshot
@@ -35,11 +36,13 @@ def overview(snapshot: Snapshot, palette: Palette, width: int) -> Iterator[Text]
     yield from _subject(snapshot, palette)
     yield from table_lines(segment_table(snapshot, palette, previews=snapshot.plan is None), palette)
     yield from table_lines(pool_table(listing, palette), palette)
+    if listing and listing.result and not all(rule.is_forced for rule in listing.result.policy.rules):
+        yield from table_lines(rule_table(usage_by_rule(listing), palette), palette)
 
 
 def _subject(snapshot: Snapshot, palette: Palette) -> Iterator[Text]:
     subject, config = snapshot.subject, snapshot.config
-    if snapshot.talk and snapshot.talk.sizes:
+    if snapshot.chat_state and snapshot.chat_state.sizes:
         from tally_screens.drawing import records
 
         yield plain(records.records_title(snapshot))

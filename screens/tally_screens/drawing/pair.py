@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from tally_engine import Action, ReportRow
-from tally_engine.formats.digest import DigestRow
+from tally_engine import Action, DigestRow, ReportRow
 from tally_screens.drawing.columns import Cell, Column, Table, line, plain
 from tally_screens.drawing.palette import FATES, Palette
 from tally_screens.drawing.segments import tokens_text

@@ -4,14 +4,16 @@ from rich.text import Text
 
 from tally_screens.drawing.columns import Cell, Column, Table, bar, digits, plain
 from tally_screens.drawing.palette import Palette
+from tally_screens.model.conversation import Record
 from tally_screens.model.snapshot import Snapshot
-from tally_screens.model.talk import Record
 
 _BAR = 8
 
 
 def by_size(snapshot: Snapshot) -> list[Record]:
-    return sorted(snapshot.talk.sizes if snapshot.talk else (), key=lambda record: record.size.tokens, reverse=True)
+    return sorted(
+        snapshot.chat_state.sizes if snapshot.chat_state else (), key=lambda record: record.size.tokens, reverse=True
+    )
 
 
 def limit_of(record: Record, snapshot: Snapshot) -> int:
@@ -23,7 +25,7 @@ def limit_of(record: Record, snapshot: Snapshot) -> int:
 
 
 def records_title(snapshot: Snapshot) -> str:
-    records = snapshot.talk.sizes if snapshot.talk else ()
+    records = snapshot.chat_state.sizes if snapshot.chat_state else ()
     over = sum(not record.size.error and record.size.tokens > limit_of(record, snapshot) for record in records)
     config = snapshot.config
     limit = f"the limit of {config.input_limit:,}" if config and snapshot.budget_is_given else "their model's window"

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
-from tally_engine import Action, Decision, Loan, Plan
-from tally_engine.advice.wording import listed
+from tally_engine import Action, Cause, Decision, Loan, Plan
+from tally_engine.wording import listed
 from tally_screens.drawing.columns import Cell, Column, Table, bar, digits, joined, plain
 from tally_screens.drawing.palette import FATE_WIDTH, Palette
 
@@ -49,7 +49,8 @@ def step_table(plan: Plan, steps: list[Step], palette: Palette) -> Table:
             words = f"{event.lender} lends {event.amount:,} to {event.borrower}"
             return ["2", "", Text("← loan", palette.accent), "", used, words]
         where = plain(f" in pool {event.pool}" if event.pool else "", palette.muted)
-        victims = Text.assemble(plain(listed(plan, event.victims)), where)
+        reason = {Cause.FLOOR: " · a floor held it back", Cause.NEEDS: " · what it needs is gone", None: ""}
+        victims = Text.assemble(plain(listed(plan, event.victims)), where, (reason.get(event.cause, ""), palette.muted))
         freed = f"{event.before - event.after:,}"
         return [str(event.round), f"{event.shortfall:,}", palette.fate(event.outcome), freed, used, victims]
 

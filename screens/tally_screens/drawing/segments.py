@@ -5,12 +5,12 @@ from functools import cache, partial
 from rich.text import Text
 
 from tally_engine import Action, Priority, ReportRow
-from tally_engine.advice.wording import score_text
+from tally_engine.wording import score_text
 from tally_screens.drawing.columns import Cell, Column, Table, digits, line, plain
 from tally_screens.drawing.palette import FATE_WIDTH, Palette
-from tally_screens.model.listing import Entry
-from tally_screens.model.roster import group_label
+from tally_screens.model.listing import Entry, Widths, group_label, widths
 from tally_screens.model.snapshot import Snapshot
+from tally_screens.model.whatif import editable
 
 _WIDEST_NAME = 12
 _PREVIEW_BYTES = 240
@@ -39,7 +39,7 @@ def segment_table(snapshot: Snapshot, palette: Palette, *, previews: bool = True
 
 
 def tokens_text(row: ReportRow) -> str:
-    return f"{row.original_tokens:,}" + f"→{row.tokens:,}" * (row.action is Action.TRUNCATED)
+    return f"{row.original_tokens:,}" + (f"→{row.tokens:,}" if row.action is Action.TRUNCATED else "")
 
 
 def preview(data: bytes) -> str:
@@ -49,16 +49,17 @@ def preview(data: bytes) -> str:
 def _columns(snapshot: Snapshot) -> list[Column]:
     listing = snapshot.listing
     assert listing is not None
-    roster, pools = listing.roster, listing.report.pools
+    segment_set, pools = listing.segment_set, listing.report.pools
+    longest = widths(segment_set) if segment_set else Widths(0, 0)
     cuts = (len(tokens_text(row)) for row in listing.truncated)
     pool_width = min(_WIDEST_NAME, max(4, *(len(pool.name) for pool in pools))) if pools else 0
     return [
         Column("#", len(str(listing.size)) + 1, right=True),
-        Column("fate", FATE_WIDTH if roster and roster.left_out else FATE_WIDTH - 1),
+        Column("fate", FATE_WIDTH if segment_set and segment_set.left_out else FATE_WIDTH - 1),
         Column("priority", 8),
-        Column("pool", pool_width if roster else 0),
-        Column("score", min(_WIDEST_NAME, max(5, roster.score_width)) if roster and roster.score_width else 0, True),
-        Column("group", min(_WIDEST_NAME, max(5, roster.group_width)) if roster and roster.group_width else 0),
+        Column("pool", pool_width if segment_set else 0),
+        Column("score", min(_WIDEST_NAME, max(5, longest.score)) if longest.score else 0, True),
+        Column("group", min(_WIDEST_NAME, max(5, longest.group)) if longest.group else 0),
         Column("tokens", max(6, digits(listing.demand), *cuts), right=True),
         Column("change", max(6, digits(listing.demand) + 1) if snapshot.baseline else 0, right=True),
         Column("role"),
@@ -73,9 +74,12 @@ def _within(columns: list[Column], width: int) -> list[Column]:
 
 
 def _cells(entry: Entry, snapshot: Snapshot, palette: Palette, previews: bool) -> list[Cell]:
-    row, segment, edit = entry.row, entry.segment, snapshot.what_if.edits.get(entry.id, {})
+    row, segment, edit = entry.row, entry.segment, set()
+    if snapshot.what_if.rules and snapshot.listing:
+        was, now = (editable(each, entry.id) for each in (snapshot.files, snapshot.listing.segment_set))
+        edit = {name for name in was if was[name] != now.get(name)}
 
-    def editable(name: str, text: str, style: str = "") -> Text:
+    def marked(name: str, text: str, style: str = "") -> Text:
         return plain(text, f"underline {palette.warning}" if name in edit else style)
 
     changed = snapshot.recent and entry.position in snapshot.recent.changed
@@ -85,9 +89,9 @@ def _cells(entry: Entry, snapshot: Snapshot, palette: Palette, previews: bool) -
     return [
         Text.assemble(("•" if changed else "", f"bold {palette.warning}"), str(row.index) if row else ""),
         palette.fate(row.action if row else None),
-        editable("priority", entry.priority, palette.accent if entry.priority is Priority.PINNED else ""),
-        editable("pool", (segment and segment.pool) or "-"),
-        editable("score", score_text(segment.score) if segment and (segment.score or "score" in edit) else "-"),
+        marked("priority", entry.priority, palette.accent if entry.priority is Priority.PINNED else ""),
+        marked("pool", (segment and segment.pool) or "-"),
+        marked("score", score_text(segment.score) if segment and (segment.score or "score" in edit) else "-"),
         plain(group_label(segment.group if segment else None), palette.muted),
         tokens_text(row) if row else "",
         _change(entry, snapshot, palette),

@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from tally_engine.advice.wording import plural
+from tally_engine.wording import plural
 from tally_screens.drawing.budget import counter_label
 from tally_screens.drawing.columns import joined, plain, spread
 from tally_screens.drawing.palette import Palette
 from tally_screens.model.listing import Comparison, Listing
 from tally_screens.model.snapshot import Snapshot
 from tally_screens.model.subjects import Packed
+from tally_screens.model.whatif import described
 
 _MOST_CHANGES_NAMED = 6
 
@@ -70,10 +71,10 @@ def alarms(snapshot: Snapshot, palette: Palette) -> Iterator[Text]:
         yield banner("OVERFLOW", palette.alarm, _overflow(snapshot.listing))
     if isinstance(snapshot.subject, Packed) and snapshot.subject.refusal:
         yield banner("NO ROOM", palette.alarm, f"{snapshot.subject.refusal}.")
-    if snapshot.what_if and snapshot.base:
-        changes = list(snapshot.what_if.described(snapshot.base))
+    if snapshot.has_changes:
+        changes = list(described(snapshot))
         more = len(changes) - _MOST_CHANGES_NAMED
-        listed = " · ".join(changes[:_MOST_CHANGES_NAMED]) + f" · {more:,} more" * (more > 0)
+        listed = " · ".join(changes[:_MOST_CHANGES_NAMED]) + (f" · {more:,} more" if more > 0 else "")
         effect = "" if snapshot.baseline_is_set or not snapshot.baseline else f"  ⇒ {_effect(snapshot.baseline)}"
         yield banner("WHAT IF", palette.caution, listed + effect)
     if snapshot.baseline_is_set:
@@ -89,9 +90,12 @@ def remarks(snapshot: Snapshot, palette: Palette) -> Iterator[Text]:
 def _overflow(listing: Listing) -> str:
     report = listing.report
     over = report.used - report.input_limit
-    advice = f"Raise the window to {report.window + over:,}"
-    if over <= report.reserve:
-        advice += f", lower the reserve to {report.reserve - over:,}"
+    window, answer = report.window + over, report.reserve
+    if listing.plan:
+        window, answer = listing.plan.config.window_for(report.used), listing.plan.config.answer
+    advice = f"Raise the window to {window:,}"
+    if window - report.window <= answer:
+        advice += f", lower the reserve to {answer - (window - report.window):,}"
     largest = listing.largest_pinned
     if largest:
         advice += f", or shorten or unpin #{largest.index} {largest.role} ({largest.tokens:,})"

@@ -1,12 +1,11 @@
 """Tool calls as they arrive."""
 
+import json
 from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
 from tally_engine import stream
-from tally_engine.stream.events import leaf_text
-from tally_engine.stream.paths import quoted
 from tally_screens.drawing.columns import Cell, Column, Table, bar, joined, plain
 from tally_screens.drawing.palette import Palette
 from tally_screens.model.subjects import Streamed
@@ -60,14 +59,13 @@ def tree_table(nodes: Sequence[Node], palette: Palette) -> Table:
 
 def _value(state: object, palette: Palette) -> Text:
     match state:
+        case stream.Complete(stream.Number() as number):
+            return plain(number.lexeme)
         case stream.Complete(value):
-            return plain(
-                leaf_text(
-                    value[:_LONGEST_VALUE] + "…" * (len(value) > _LONGEST_VALUE) if isinstance(value, str) else value
-                )
-            )
+            is_long = isinstance(value, str) and len(value) > _LONGEST_VALUE
+            return plain(_json(f"{str(value)[:_LONGEST_VALUE]}…" if is_long else value))
         case stream.IncompleteString(text):
-            shown = quoted(text)[:-1] if len(text) <= 40 else "…" + quoted(text[-40:])[1:-1]
+            shown = _json(text)[:-1] if len(text) <= 40 else "…" + _json(text[-40:])[1:-1]
             return plain(f"◐ {shown}▌", f"italic {palette.warning}")
         case stream.Container(kind, closed):
             return Text(kind, palette.muted) if closed else Text(f"◐ open {kind}", f"italic {palette.warning}")
@@ -117,3 +115,7 @@ def reserve_bar(output: stream.OutputEstimate, steps: int, reserve: int, palette
     within = min(so_far, reserve or so_far)
     parts = [(within, "▓", palette.good), (so_far - within, "!", palette.alarm)]
     return bar([*parts, ((reserve or total) - so_far, "╱", palette.muted)], width, max(total, reserve))
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

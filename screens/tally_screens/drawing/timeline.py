@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from tally_engine.chat import Kind, Timeline, Turn
-from tally_engine.chat.turns.timeline import Arrival
+from tally_engine.chat import Arrival, Kind, Timeline, Turn
 from tally_screens.drawing.columns import Cell, Column, Table, digits, plain
 from tally_screens.drawing.palette import Palette
 
@@ -96,7 +95,7 @@ def _layers(turns: Sequence[Turn], palette: Palette) -> list[_Layer]:
     return [
         _Layer("not in the log", "·", palette.muted, (Kind.UNLOGGED,)),
         _Layer("system and tools", "█", palette.accent, _SETUP),
-        _Layer("user", "▓", palette.good, (Kind.USER,)),
+        _Layer("user", "▓", palette.good, (Kind.USER, Kind.PASSAGE)),
         _Layer("assistant", "▒", palette.good, (Kind.ASSISTANT, Kind.TOOL_CALL)),
         _Layer("thinking", "░", palette.accent, (Kind.THINKING,)),
         *(

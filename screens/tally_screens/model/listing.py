@@ -1,15 +1,16 @@
 """The rows of the segment table. Reading one row costs the same whatever their number."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress, count
 from operator import is_not
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
 
-import tally_engine as tally
-from tally_engine import Action, Plan, Priority, Report, ReportRow, Segment
-from tally_screens.model.roster import Roster
+from tally_engine import Action, FitResult, Plan, Priority, Report, ReportRow, Segment, SegmentSet
+from tally_engine.wording import score_text
 
 if TYPE_CHECKING:
     from tally_engine.chat import Conversation
@@ -30,48 +31,39 @@ class Entry:
 
 @dataclass(frozen=True, eq=False)
 class Listing:
-    """A plan with its roster, or a report alone."""
+    """A fit, or a report alone."""
 
     report: Report
-    plan: Plan | None = None
-    roster: Roster | None = None
-    conversation: "Conversation | None" = None
-    wire: "WireFit | None" = None
-    #: The number of the plan's rows that are inputs. One more is what the wire adds to them.
-    own_rows: int | None = None
+    result: FitResult | None = None
+    #: The fit's segments, and after them any row that a wire adds.
+    segment_set: SegmentSet | None = None
+    #: Warnings about the rules.
+    notes: tuple[str, ...] = ()
 
     @staticmethod
-    def fitted(
-        config: tally.FitConfig,
-        roster: Roster,
-        segments: tally.Prepared,
-        conversation: "Conversation | None",
-        separator: bytes | None,
-    ) -> "Listing":
-        """Where a chat template or a separator makes a wire of the segments, it is the wire that fits."""
-        wire = _fit_wire(config, segments, conversation, separator)
-        plan = wire.plan if wire else tally.fit_with(config, segments)
-        if len(plan.segments) > len(segments):
-            roster = Roster([*roster.segments, plan.segments[-1]], roster.left_out)
-        return Listing(plan.report, plan, roster, conversation, wire, len(segments))
+    def of(result: FitResult, notes: tuple[str, ...] = ()) -> "Listing":
+        segment_set, plan = result.segments, result.plan
+        if len(plan.segments) > len(segment_set.positions):
+            segment_set = replace(segment_set, segments=[*segment_set.segments, plan.segments[-1]])
+        return Listing(plan.report, result, segment_set, (*notes, *segment_set.warnings))
 
-    def request(self, plan: Plan) -> object:
-        """The conversation less what `plan` evicted. It is a `ConfigError` if a provider would refuse that."""
-        from tally_engine.chat.local import write_unchecked
+    @property
+    def fitted(self) -> FitResult:
+        """For a listing that is known not to be a report alone."""
+        assert self.result is not None
+        return self.result
 
-        assert self.conversation is not None
-        return write_unchecked(self.conversation, plan) if self.wire else self.conversation.write(plan)
+    @property
+    def plan(self) -> Plan | None:
+        return self.result.plan if self.result else None
 
-    def fixes(self, index: int, pulse: Callable[[], object] = lambda: None) -> Iterator[tally.Fix]:
-        """The engine's fixes, less any that would make a request invalid."""
-        assert self.plan is not None
-        for fix in tally.find_fixes(self.plan, index, pulse):
-            try:
-                if self.conversation and fix.plan.segments is not self.plan.segments:
-                    self.request(fix.plan)
-            except tally.ConfigError:
-                continue
-            yield fix
+    @property
+    def wire(self) -> "WireFit | None":
+        return self.result.wire if self.result else None
+
+    @property
+    def conversation(self) -> "Conversation | None":
+        return self.result.context.conversation if self.result else None
 
     def json_cut(self, index: int) -> str | None:
         """Where the cut fell, if it broke a JSON text. It parses the whole segment."""
@@ -89,18 +81,18 @@ class Listing:
     @property
     def members(self) -> Sequence[Segment | ReportRow]:
         """By position, whatever is at hand that has a role and a priority."""
-        return self.roster.segments if self.roster else self.report.rows
+        return self.segment_set.segments if self.segment_set else self.report.rows
 
     def entry(self, position: int) -> Entry:
-        if self.roster is None:
+        if self.segment_set is None:
             row = self.report.rows[position]
             return Entry(position, f"#{row.index}", row.role, row.priority, row, None)
-        segment, index = self.roster.segments[position], self.roster.indexes[position]
+        segment, index = self.segment_set.segments[position], self.segment_set.indexes[position]
         fitted = None if index is None else self.report.rows[index]
         return Entry(position, str(segment.id), segment.role, segment.priority, fitted, segment)
 
     def position_of(self, entry_id: str) -> int | None:
-        return self.roster.position_of.get(entry_id) if self.roster else self._report_positions.get(entry_id)
+        return self.segment_set.position_of.get(entry_id) if self.segment_set else self._report_positions.get(entry_id)
 
     def lost_among(self, positions: Sequence[int]) -> list[int]:
         """The places in `positions` of the segments that are dropped or cut."""
@@ -110,19 +102,19 @@ class Listing:
     @cached_property
     def actions(self) -> Sequence[Action | None]:
         """Each position's action: None if it is left out."""
-        if self.plan is None or self.roster is None:
+        if self.plan is None or self.segment_set is None:
             return [row.action for row in self.report.rows]
-        if not self.roster.left_out:
+        if not self.segment_set.left_out:
             return self.plan.actions
-        return [None if index is None else self.plan.actions[index] for index in self.roster.indexes]
+        return [None if index is None else self.plan.actions[index] for index in self.segment_set.indexes]
 
     @cached_property
     def sizes(self) -> Sequence[int]:
         """Each position's tokens whole: 0 if it is left out."""
-        if self.plan is None or self.roster is None:
+        if self.plan is None or self.segment_set is None:
             return [row.original_tokens for row in self.report.rows]
         counts = self.plan.segments.counts(self.plan.config.counter)
-        pairs = zip(self.roster.segments, self.roster.indexes, strict=True)
+        pairs = zip(self.segment_set.segments, self.segment_set.indexes, strict=True)
         return [0 if index is None else counts[index] + segment.overhead for segment, index in pairs]
 
     @cached_property
@@ -163,20 +155,37 @@ class Comparison:
         """The positions, in `after`, of the segments whose fate is another or that are new."""
         before, after = self.before, self.after
         actions = before.actions
-        if before.roster is None or before.roster is not after.roster:
-            ids = (s.id for s in after.roster.segments) if after.roster else (f"#{r.index}" for r in after.report.rows)
+        if before.segment_set is None or before.segment_set is not after.segment_set:
+            ids = (
+                (s.id for s in after.segment_set.segments)
+                if after.segment_set
+                else (f"#{r.index}" for r in after.report.rows)
+            )
             positions = (before.position_of(str(entry_id)) for entry_id in ids)
             actions = [None if position is None else actions[position] for position in positions]
         return frozenset(compress(count(), map(is_not, actions, after.actions)))
 
 
-def _fit_wire(
-    config: tally.FitConfig, segments: tally.Prepared, conversation: "Conversation | None", separator: bytes | None
-) -> "WireFit | None":
-    if conversation is None and separator is None:
-        return None
-    from tally_engine import chat, wire
+class Widths(NamedTuple):
+    """The lengths of the longest score and group name: 0 if no segment has one."""
 
-    if conversation is None:
-        return wire.fit_wire(config, segments, lambda plan: (separator or b"").join(plan.packed()))
-    return chat.fit_template(conversation, config, segments) if isinstance(config.counter, wire.HfCounter) else None
+    score: int
+    group: int
+
+
+_WIDTHS: WeakKeyDictionary[SegmentSet, Widths] = WeakKeyDictionary()
+
+
+def widths(segment_set: SegmentSet) -> Widths:
+    """Remembered, since a change of budget leaves the segments as they are."""
+    if segment_set not in _WIDTHS:
+        scores = {segment.score for segment in segment_set.segments} - {0}
+        groups = {segment.group for segment in segment_set.segments} - {None}
+        texts = map(score_text, scores), map(group_label, groups)
+        _WIDTHS[segment_set] = Widths(*(max(map(len, each), default=0) for each in texts))
+    return _WIDTHS[segment_set]
+
+
+def group_label(group: str | None) -> str:
+    """A request's groups are named by a path, of which only the index tells them apart."""
+    return "-" if group is None else re.sub(r"^\w+(?=\[\d+\]$)", "", group)

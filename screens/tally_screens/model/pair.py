@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from hashlib import sha256
 
-from tally_engine import Action, Check, ReportRow, Verification
-from tally_engine.formats.digest import OVERFLOW_INDEX, DigestRow
+from tally_engine import Action, Check, DigestRow, ReportRow, Verification
+
+#: The index of the overflow line in a report and its digest.
+OVERFLOW_INDEX = -1
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,13 +4,12 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tally_engine import FitConfig, Plan, ReportDiff, Verification
+from tally_engine import Context, FitConfig, Plan, Policy, ReportDiff, SegmentSet, Verification
+from tally_screens.model.conversation import ConversationState
 from tally_screens.model.listing import Comparison, Listing
-from tally_screens.model.roster import Roster
 from tally_screens.model.subjects import Audited, Packed, Streamed
-from tally_screens.model.talk import Talk
 from tally_screens.model.view import View
-from tally_screens.model.whatif import Edit, WhatIf
+from tally_screens.model.whatif import NO_CHANGES
 
 
 @dataclass(frozen=True)
@@ -38,12 +37,14 @@ class Snapshot:
     lost_rows: Sequence[int] = ()
     sorted_rows: Mapping[int, int] | None = None
     view: View = field(default_factory=View)
-    #: The settings and segments as files and flags give them, and the changes that lie over them.
-    base: FitConfig | None = None
-    #: The name that `--counter` takes for `base`'s counter, unless it is a file.
-    base_counter: str | None = None
-    files: Roster | None = None
-    what_if: WhatIf = field(default_factory=WhatIf)
+    #: The policy as files and flags give it, with its figures and its segments.
+    base: Policy | None = None
+    base_config: FitConfig | None = None
+    files: SegmentSet | None = None
+    #: The changes that lie over that, and the inputs and figures with them.
+    what_if: Policy = NO_CHANGES
+    context: Context | None = None
+    config: FitConfig | None = None
     #: Against the snapshot before this one.
     recent: Comparison | None = None
     #: Against the baseline, which is the plan without what-ifs until the user sets another.
@@ -52,7 +53,7 @@ class Snapshot:
     proof: Proof = field(default_factory=Proof)
     #: Against the older of two reports.
     diff: ReportDiff | None = None
-    talk: Talk | None = None
+    chat_state: ConversationState | None = None
     #: The window is the user's, and not a default or a model's.
     budget_is_given: bool = False
     subject: Packed | Audited | Streamed | None = None
@@ -67,9 +68,8 @@ class Snapshot:
     stale: str | None = None
 
     @property
-    def config(self) -> FitConfig | None:
-        """The settings with the what-ifs, but with the counter of the files."""
-        return self.what_if.config(self.base, check=False) if self.base else None
+    def has_changes(self) -> bool:
+        return self.what_if != NO_CHANGES
 
     @property
     def plan(self) -> Plan | None:
@@ -84,10 +84,3 @@ class Snapshot:
             return self.sorted_rows.get(position)
         row = bisect_left(self.order, position)
         return row if position in self.order[row : row + 1] else None
-
-    def original(self, segment_id: str) -> Edit:
-        """What can be edited of a segment, as the files give it."""
-        if self.files is None or (position := self.files.position_of.get(segment_id)) is None:
-            return Edit()
-        segment, left_out = self.files.segments[position], position in self.files.left_out
-        return Edit(priority=segment.priority, score=segment.score, pool=segment.pool, left_out=left_out)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from tally_engine import Action
-from tally_engine.assembly.lineup import PRIORITY_RANK
 from tally_screens.model.listing import Comparison, Listing
 
 _WORST_FIRST = {Action.DROPPED: 0, Action.TRUNCATED: 1, None: 2, Action.KEPT: 3}
@@ -47,9 +46,7 @@ class View:
             case Sort.FATE:
                 return sorted(positions, key=lambda at: _WORST_FIRST[actions[at]])
             case Sort.PRIORITY:
-                return sorted(
-                    positions, key=lambda at: (PRIORITY_RANK[rows[at].priority], getattr(rows[at], "score", 0))
-                )
+                return sorted(positions, key=lambda at: (rows[at].priority.rank, getattr(rows[at], "score", 0)))
             case Sort.ROLE:
                 return sorted(positions, key=lambda at: rows[at].role.casefold())
         return positions
@@ -67,11 +64,11 @@ def search(listing: Listing, query: str) -> Sequence[int]:
     if not query:
         return range(listing.size)
     find = query_pattern(query).search
-    if listing.roster is None:
+    if listing.segment_set is None:
         return [at for at, row in enumerate(listing.report.rows) if find(row.role.encode())]
     return [
         at
-        for at, segment in enumerate(listing.roster.segments)
+        for at, segment in enumerate(listing.segment_set.segments)
         if find(f"{segment.role} {segment.pool or ''} {segment.group or ''}".encode(errors="replace"))
         or find(segment.data)
     ]

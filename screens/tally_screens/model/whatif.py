@@ -1,126 +1,140 @@
-"""Changes that lie over the files."""
+"""Changes that lie over the files: the top layer of the policy."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from functools import reduce
-from typing import Any, Self, TypedDict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from tally_engine import Change, Counter, FitConfig, Fix, Priority, Segment, Strategy
-from tally_engine.advice.wording import score_text
+from tally_engine import ConfigError, Context, Policy, Rule, Segment, SegmentSet, When
+from tally_engine.wording import plural, score_text
 
+if TYPE_CHECKING:
+    from tally_screens.model.snapshot import Snapshot
 
-class Edit(TypedDict, total=False):
-    """What is changed about one segment. A pool of None takes it out of its pool."""
+NO_CHANGES = Policy()
 
-    priority: Priority
-    score: float
-    pool: str | None
-    left_out: bool
-
-
-@dataclass(frozen=True)
-class WhatIf:
-    """None, or absence from a map, means "as the files have it". Segments go by id, not by row."""
-
-    window: int | None = None
-    reserve: int | None = None
-    truncate: Strategy | None = None
-    #: A name that `--counter` takes.
-    counter: str | None = None
-    #: A step of 1 is as good as none.
-    step: int | None = None
-    #: A quota of None removes the pool, and its segments then have none.
-    quotas: Mapping[str, int | None] = field(default_factory=dict)
-    pool_order: tuple[str, ...] = ()
-    edits: Mapping[str, Edit] = field(default_factory=dict)
-
-    def __bool__(self) -> bool:
-        return self != WhatIf()
-
-    def config(self, base: FitConfig, counter: Counter | None = None, *, check: bool = True) -> FitConfig:
-        """`base` with these changes. Unless `check` is off, a reserve that fills the window is a `ConfigError`."""
-        window = base.window if self.window is None else self.window
-        reserve = base.reserve if self.reserve is None else self.reserve
-        quotas = {**base.pools, **self.quotas}
-        order = dict.fromkeys([*self.pool_order, *quotas])
-        return replace(
-            base,
-            counter=counter or base.counter,
-            window=window if check else max(window, reserve + 1),
-            reserve=reserve,
-            truncate=self.truncate or base.truncate,
-            step=self.step or base.step,
-            pools={pool: quota for pool in order if (quota := quotas.get(pool)) is not None},
-        )
-
-    def with_quota(self, pool: str, quota: int | None) -> Self:
-        return replace(self, quotas={**self.quotas, pool: quota})
-
-    def with_edit(self, segment_id: str, edit: Edit) -> Self:
-        return replace(self, edits={**self.edits, segment_id: self.edits.get(segment_id, Edit()) | edit})
-
-    def with_fix(self, fix: Fix, segment: Segment) -> Self:
-        return reduce(lambda so_far, change: so_far._with_change(change, segment), fix.changes, self)
-
-    def _with_change(self, change: Change, segment: Segment) -> Self:
-        match change:
-            case Change("quota", int(quota)) if segment.pool is not None:
-                return self.with_quota(segment.pool, quota)
-            case Change("priority", Priority() as priority):
-                return self.with_edit(str(segment.id), Edit(priority=priority))
-            case Change("score", int(score) | float(score)):
-                return self.with_edit(str(segment.id), Edit(score=score))
-            case Change("window", int(window)):
-                return replace(self, window=window)
-        return replace(self, reserve=int(change.value))
-
-    def without_no_ops(self, base: FitConfig, counter: str | None, originals: Mapping[str, Edit]) -> Self:
-        """Only what differs from the files. `originals` has the edited segments as the files give them."""
-        edits = {}
-        for segment_id, edit in self.edits.items():
-            original = originals.get(segment_id, Edit())
-            differences: Any = {name: value for name, value in edit.items() if (name, value) not in original.items()}
-            if differences:
-                edits[segment_id] = differences
-        in_file_order = self.config(base).pools == replace(self, pool_order=()).config(base).pools
-        return replace(
-            self,
-            window=None if self.window == base.window else self.window,
-            reserve=None if self.reserve == base.reserve else self.reserve,
-            truncate=None if self.truncate is base.truncate else self.truncate,
-            counter=None if self.counter == counter else self.counter,
-            step=None if self.step == (base.step or 1) else self.step,
-            quotas={pool: quota for pool, quota in self.quotas.items() if quota != base.pools.get(pool)},
-            pool_order=() if in_file_order else self.pool_order,
-            edits=edits,
-        )
-
-    def described(self, base: FitConfig) -> Iterator[str]:
-        """Each change in a few words."""
-        for name, value in (("window", self.window), ("reserve", self.reserve)):
-            if value is not None:
-                yield f"{name} {getattr(base, name):,} → {value:,}"
-        if self.truncate:
-            yield f"strategy {base.truncate} → {self.truncate}"
-        if self.counter:
-            yield f"counter {base.counter.name} → {self.counter}"
-        if self.step:
-            yield f"step {self.step:,}"
-        for pool, quota in self.quotas.items():
-            was = f"{base.pools[pool]:,} →" if pool in base.pools else "added with"
-            yield f"pool {pool} removed" if quota is None else f"pool {pool} {was} {quota:,}"
-        if self.pool_order:
-            yield "pool order changed"
-        for segment_id, edit in self.edits.items():
-            yield f"{segment_id} {', '.join(_described_edit(edit))}"
+_BUDGET_KEYS = (
+    ("window", "limit", "reserve"),
+    ("window", "limit"),
+    ("reserve",),
+    ("margin",),
+    ("truncate",),
+    ("step",),
+)
 
 
-def _described_edit(edit: Edit) -> Iterator[str]:
-    if "priority" in edit:
-        yield edit["priority"]
-    if "score" in edit:
-        yield f"score {score_text(edit['score'])}"
-    if "pool" in edit:
-        yield f"in pool {edit['pool']}" if edit["pool"] else "in no pool"
-    if "left_out" in edit:
-        yield "left out" if edit["left_out"] else "put back"
+def only(segment: Segment) -> When:
+    return When(id=segment.id, literal=True)
+
+
+def what_if_for(changed: Policy, snapshot: "Snapshot") -> Policy:
+    """The least layer that has the effect of `changed`, so that a change and its reverse leave nothing."""
+    base, context = snapshot.base, snapshot.context
+    assert base is not None
+    assert context is not None
+    layer = changed.changes_from(base)
+    if layer.step == 1 and base.step is None:
+        layer = replace(layer, step=None)
+    if snapshot.base_config and base.counter is None and layer.counter == snapshot.base_config.counter.name:
+        layer = replace(layer, counter=None)
+    for keys in _BUDGET_KEYS:
+        unsaid: dict[str, Any] = dict.fromkeys(keys)
+        if (without := replace(layer, **unsaid)) != layer and _same_budget(
+            without.over(base), layer.over(base), context
+        ):
+            layer = without
+    if layer.replaces or snapshot.files is None:
+        return layer
+    layer = layer.with_merged_rules()
+    if all(rule.when.names_one and not rule.split for rule in layer.rules):
+        layer = replace(layer, rules=[new for rule in layer.rules if (new := _differing(rule, snapshot.files))])
+    return layer
+
+
+def without_pool(policy: Policy, pool: str, context: Context) -> Policy:
+    """Its segments then have no pool."""
+    rules = [replace(rule, pool="") if rule.pool == pool else rule for rule in policy.rules]
+    if any(segment.pool == pool for segment in context.segments):
+        rules.append(Rule(When(pool=pool), pool=""))
+    pools, floors = (
+        {name: size for name, size in sizes.items() if name != pool} for sizes in (policy.pools, policy.floors)
+    )
+    return replace(policy, pools=pools, floors=floors, rules=rules)
+
+
+def editable(segment_set: SegmentSet | None, segment_id: str | None) -> dict[str, object]:
+    """What keys can change of a segment, as a rule says it. Nothing, if there is no such segment."""
+    if segment_set is None or (position := segment_set.position_of.get(segment_id)) is None:
+        return {}
+    segment, left_out = segment_set.segments[position], position in segment_set.left_out
+    return {"priority": segment.priority, "score": segment.score, "pool": segment.pool or "", "left_out": left_out}
+
+
+def described(snapshot: "Snapshot") -> Iterator[str]:
+    """Each change in a few words."""
+    what_if, base, was, now = snapshot.what_if, snapshot.base, snapshot.base_config, snapshot.config
+    if base is None or was is None or now is None:
+        return
+    for name, old, new in (("window", was.window, now.window), ("reserve", was.answer, now.answer)):
+        if old != new:
+            yield f"{name} {old:,} → {new:,}"
+    if what_if.truncate:
+        yield f"strategy {was.truncate} → {what_if.truncate}"
+    if what_if.counter:
+        yield f"counter {was.counter.name} → {what_if.counter}"
+    for name, value in what_if.given().items():
+        if name not in ("window", "limit", "reserve", "truncate", "counter", "replaces"):
+            yield f"{name} {value:,}" if isinstance(value, int) else f"{name} {value}"
+    policy = what_if.over(base)
+    yield from _pool_changes(base, policy)
+    before, after = set(base.rules), set(policy.rules)
+    new_rules = [rule for rule in what_if.rules if rule not in before]
+    yield from (f"{conditions_text(rule.when)} {settings_text(rule)}" for rule in new_rules)
+    if "rules" in (what_if.replaces or ()):
+        gone = len(before - after) - len(new_rules)
+        yield from [f"{plural(gone, 'rule')} removed"] if gone > 0 else [] if new_rules else ["rule order changed"]
+
+
+def conditions_text(when: When) -> str:
+    if when.names_one:
+        return when.id if when.id is not None else f"@{when.index}"
+    words = [f"{key.replace('_', ' ')} {value}" for key, value in when.given().items() if key != "literal"]
+    return ", ".join(words) or "every segment"
+
+
+def settings_text(rule: Rule) -> str:
+    special = {
+        "priority": rule.priority,
+        "score": f"score {score_text(rule.score or 0)}",
+        "pool": f"in pool {rule.pool}" if rule.pool else "in no pool",
+        "left_out": "left out" if rule.left_out else "put back",
+        "force": "forced",
+    }
+    return ", ".join(special.get(key) or f"{key} {value}" for key, value in rule.given().items()) or "sets nothing"
+
+
+def _pool_changes(base: Policy, policy: Policy) -> Iterator[str]:
+    for pool in {**base.pools, **policy.pools}:
+        if pool not in policy.pools:
+            yield f"pool {pool} removed"
+            continue
+        if (quota := policy.pools[pool]) != base.pools.get(pool):
+            yield f"pool {pool} {f'{base.pools[pool]:,} →' if pool in base.pools else 'added with'} {quota:,}"
+        if (floor := policy.floors.get(pool, 0)) != base.floors.get(pool, 0):
+            yield f"floor of {pool} {base.floors.get(pool, 0):,} → {floor:,}"
+    remaining = [pool for pool in base.pools if pool in policy.pools]
+    if list(policy.pools)[: len(remaining)] != remaining:
+        yield "pool order changed"
+
+
+def _same_budget(one: Policy, other: Policy, context: Context) -> bool:
+    try:
+        return context.config(one) == context.config(other)
+    except ConfigError:
+        return False
+
+
+def _differing(rule: Rule, files: SegmentSet) -> Rule | None:
+    """A rule on one segment, less what the files say of it anyway."""
+    original = editable(files, rule.when.id)
+    same: dict[str, Any] = {key: None for key, value in rule.given().items() if (key, value) in original.items()}
+    return replace(rule, **same) if len(same) < len(rule.given()) else None

@@ -17,8 +17,8 @@ from textual.widget import Widget
 
 from tally_engine import BpeCounter
 from tally_screens.background import Background
-from tally_screens.model.passages import Passage, Tone
 from tally_screens.model.safe import visible_lines
+from tally_screens.model.spans import Span, Tone
 from tally_screens.model.view import query_pattern
 from tally_screens.theming import palette_of
 from tally_screens.widgets.strips import strip, wrapped
@@ -27,9 +27,9 @@ _WHEEL_LINES = 3
 
 
 class _Place(NamedTuple):
-    """A line on the screen: the passage, its paragraph's offset, and the line within that."""
+    """A line on the screen: the span, its paragraph's offset, and the line within that."""
 
-    passage: int
+    span: int
     offset: int = 0
     line: int = 0
 
@@ -48,10 +48,10 @@ class TextPane(Widget, can_focus=True):
     def __init__(self, id: str | None = None) -> None:
         super().__init__(id=id)
         self._subject: object = None
-        self._passages: Sequence[Passage] = ()
+        self._spans: Sequence[Span] = ()
         self._query: re.Pattern[bytes] | None = None
         self._counter: BpeCounter | None = None
-        #: For each passage, the offsets at which its tokens end.
+        #: For each span, the offsets at which its tokens end.
         self._edges: Sequence[Sequence[int]] = ()
         #: None until the user scrolls: the view then stays on the cut wherever that moves.
         self._top: _Place | None = None
@@ -60,26 +60,26 @@ class TextPane(Widget, can_focus=True):
         self.background = Background(self)
 
     def show(
-        self, subject: object, passages: Sequence[Passage], query: str = "", tokens_of: BpeCounter | None = None
+        self, subject: object, spans: Sequence[Span], query: str = "", tokens_of: BpeCounter | None = None
     ) -> None:
         """The scroll position stays for as long as `subject` does."""
         top = self._top
-        if top and subject == self._subject and [p.tone for p in passages] == [p.tone for p in self._passages]:
-            passage = passages[top.passage]
-            self._top = top._replace(offset=passage.paragraph_start(min(top.offset, len(passage.data) - 1)))
+        if top and subject == self._subject and [p.tone for p in spans] == [p.tone for p in self._spans]:
+            span = spans[top.span]
+            self._top = top._replace(offset=span.paragraph_start(min(top.offset, len(span.data) - 1)))
         else:
             self._top = None
-        if (passages, tokens_of) != (self._passages, self._counter):
+        if (spans, tokens_of) != (self._spans, self._counter):
             self._edges = ()
             self.background.cancel()
             if tokens_of:
-                self.background.start(lambda: [[_token_ends(p.data, tokens_of) for p in passages]], self._tokenized)
-        self._subject, self._passages, self._counter = subject, passages, tokens_of
+                self.background.start(lambda: [[_token_ends(p.data, tokens_of) for p in spans]], self._tokenized)
+        self._subject, self._spans, self._counter = subject, spans, tokens_of
         self._query = query_pattern(query) if query else None
         self._redraw()
 
     def action_move(self, lines: int) -> None:
-        if self._passages:
+        if self._spans:
             self._top = self._within_end(self._moved(self._top or self._point(), lines))
             self.refresh()
 
@@ -87,12 +87,12 @@ class TextPane(Widget, can_focus=True):
         self.action_move(pages * max(1, self.size.height - 1))
 
     def action_start(self) -> None:
-        if self._passages:
+        if self._spans:
             self._top = _Place(0)
             self.refresh()
 
     def action_end(self) -> None:
-        if self._passages:
+        if self._spans:
             self._top = self._last_page()
             self.refresh()
 
@@ -108,7 +108,7 @@ class TextPane(Widget, can_focus=True):
 
     def render_lines(self, crop: Region) -> list[Strip]:
         self._in_view = []
-        if self._passages:
+        if self._spans:
             if len(self._paragraphs) > 8 * self.size.height:
                 self._paragraphs = {}
             places = islice(self._onward(self._top or self._point()), self.size.height)
@@ -128,16 +128,16 @@ class TextPane(Widget, can_focus=True):
 
     def _point(self) -> _Place:
         """The top of a view of the first match, or else of the cut."""
-        places = [_Place(at) for at, passage in enumerate(self._passages) if passage.tone is Tone.DIVIDER]
-        for at, passage in enumerate(self._passages):
-            if self._query and passage.tone is not Tone.DIVIDER and (match := self._query.search(passage.data)):
-                places = [_Place(at, passage.paragraph_start(match.start()))]
+        places = [_Place(at) for at, span in enumerate(self._spans) if span.tone is Tone.DIVIDER]
+        for at, span in enumerate(self._spans):
+            if self._query and span.tone is not Tone.DIVIDER and (match := self._query.search(span.data)):
+                places = [_Place(at, span.paragraph_start(match.start()))]
                 break
         return self._within_end(self._moved(places[0], -(self.size.height // 2))) if places else _Place(0)
 
     def _last_page(self) -> _Place:
-        last = self._passages[-1]
-        place = _Place(len(self._passages) - 1, last.paragraph_start(len(last.data) - 1))
+        last = self._spans[-1]
+        place = _Place(len(self._spans) - 1, last.paragraph_start(len(last.data) - 1))
         return self._moved(place._replace(line=len(self._paragraph(place)) - 1), 1 - self.size.height)
 
     def _within_end(self, top: _Place) -> _Place:
@@ -149,22 +149,22 @@ class TextPane(Widget, can_focus=True):
 
     def _onward(self, place: _Place) -> Iterator[_Place]:
         first = min(place.line, len(self._paragraph(place)) - 1)
-        while place.passage < len(self._passages):
+        while place.span < len(self._spans):
             yield from (place._replace(line=line) for line in range(first, len(self._paragraph(place))))
-            passage, first = self._passages[place.passage], 0
-            end = passage.paragraph_end(place.offset)
-            place = _Place(place.passage, end) if end < len(passage.data) else _Place(place.passage + 1)
+            span, first = self._spans[place.span], 0
+            end = span.paragraph_end(place.offset)
+            place = _Place(place.span, end) if end < len(span.data) else _Place(place.span + 1)
 
     def _backward(self, place: _Place) -> Iterator[_Place]:
         yield from (place._replace(line=line) for line in range(place.line, -1, -1))
-        while place.passage or place.offset:
-            number = place.passage - (place.offset == 0)
-            passage = self._passages[number]
-            place = _Place(number, passage.paragraph_start((place.offset or len(passage.data)) - 1))
+        while place.span or place.offset:
+            number = place.span - (place.offset == 0)
+            span = self._spans[number]
+            place = _Place(number, span.paragraph_start((place.offset or len(span.data)) - 1))
             yield from (place._replace(line=line) for line in reversed(range(len(self._paragraph(place)))))
 
     def _paragraph(self, place: _Place) -> list[Text]:
-        key = place.passage, place.offset, self.size.width
+        key = place.span, place.offset, self.size.width
         if key not in self._paragraphs:
             self._paragraphs[key] = wrapped(self, self._styled(place), self.size.width)
             for line in self._paragraphs[key]:
@@ -173,19 +173,19 @@ class TextPane(Widget, can_focus=True):
         return self._paragraphs[key]
 
     def _styled(self, place: _Place) -> Text:
-        palette, passage = palette_of(self.app), self._passages[place.passage]
-        data = passage.data[place.offset : passage.paragraph_end(place.offset)]
+        palette, span = palette_of(self.app), self._spans[place.span]
+        data = span.data[place.offset : span.paragraph_end(place.offset)]
         words = visible_lines(data.decode(errors="replace"))
-        if passage.tone is Tone.DIVIDER:
+        if span.tone is Tone.DIVIDER:
             return Text(f"── {words} ".ljust(self.size.width, "─"), f"bold {palette.bad}")
-        style = {Tone.ENTERED: "", Tone.MARKER: palette.caution, Tone.LOST: f"italic {palette.muted}"}[passage.tone]
+        style = {Tone.ENTERED: "", Tone.MARKER: palette.caution, Tone.LOST: f"italic {palette.muted}"}[span.tone]
         text = Text(words.replace("\n", "↵" if self._edges else ""), style)
 
         def mark(start: int, stop: int, style: str) -> None:
             text.stylize(style, *(len(data[:offset].decode(errors="replace")) for offset in (start, stop)))
 
         if self._edges:
-            ends = self._edges[place.passage]
+            ends = self._edges[place.span]
             first, last = (bisect_right(ends, place.offset + offset) for offset in (0, len(data)))
             edges = [0, *(end - place.offset for end in ends[first:last]), len(data)]
             for number, (start, stop) in enumerate(pairwise(edges), first):

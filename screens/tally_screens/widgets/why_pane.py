@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from rich.text import Text
 
-from tally_engine import Explanation, Fix, Plan, explain
+from tally_engine import Explanation, Fix, Plan
 from tally_screens.background import Background
 from tally_screens.drawing.why import Advice, recorded_paragraphs, why_paragraphs
 from tally_screens.model.listing import Entry, Listing
@@ -50,7 +50,7 @@ class WhyPane(Prose):
         elif listing is None or plan is None:
             self.show(recorded_paragraphs(entry.row, palette_of(self.app)))
         else:
-            explanation = self._explanation = explain(plan, entry.row.index)
+            explanation = self._explanation = listing.fitted.explain(entry.row.index)
             self._advise(Advice())
             pause = _PAUSE_SECONDS if len(plan.segments) > _FEW_SEGMENTS else 0
             self.background.start(lambda: _advice(listing, explanation, self.background), self._advise, pause)
@@ -63,7 +63,7 @@ class WhyPane(Prose):
 
 def _advice(listing: Listing, explanation: Explanation, background: Background) -> Iterator[Advice]:
     advice, start = Advice(outlook=explanation.outlook), time.monotonic()
-    for fix in listing.fixes(explanation.index, background.pulse):
+    for fix in listing.fitted.fixes(explanation.index, background.pulse):
         advice = replace(advice, fixes=(*advice.fixes, fix))
         if time.monotonic() - start > _PATIENCE_SECONDS:
             yield advice

@@ -15,6 +15,9 @@ from tests.support import SAMPLES
 
 every_format = pytest.mark.parametrize("format", chat.FORMATS)
 
+# These budgets are for the input alone.
+pytestmark = pytest.mark.filterwarnings("ignore:the input and the request's output limit")
+
 
 def check_budgets(request, shares):
     """Fits it at each share of the way from the least that it can take to the whole."""

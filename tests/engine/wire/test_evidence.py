@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import tally_engine as tally
 from tally_engine import wire
-from tally_engine.wire.rows import looks_like_evidence
+from tally_engine.wire import looks_like_evidence
 from tests.support import SAMPLES
 
 BYTES = wire.byte_bpe()

@@ -4,8 +4,7 @@ import pytest
 
 import tally_engine as tally
 from tally_engine import wire
-from tally_engine.wire.audit import looks_like_envelopes
-from tally_engine.wire.rows import looks_like_evidence
+from tally_engine.wire import looks_like_envelopes, looks_like_evidence
 from tests.support import SAMPLES
 
 

@@ -1,1 +1,6 @@
-"""One reader for each request format."""
+"""The request formats. Each is a module that recognizes and reads its own, and stands in `DIALECTS`."""
+
+from tally_engine.chat.dialects import anthropic, gemini, openai_chat, responses, sharegpt
+
+#: From the most general shape to the most particular. The last one that recognizes a request has it.
+DIALECTS = {module.DIALECT.name: module.DIALECT for module in (openai_chat, responses, anthropic, gemini, sharegpt)}

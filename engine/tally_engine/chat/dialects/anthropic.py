@@ -1,40 +1,55 @@
 """Anthropic Messages."""
 
-from tally_engine.chat.dialects import common
+from tally_engine.chat.dialects import common, shapes
 from tally_engine.chat.dialects.opaque import encrypted, media, structured
 from tally_engine.chat.json_values import (
     Object,
     Path,
     canonical,
     first_number,
-    objects,
     optional,
-    path_name,
     required,
     wrong_type,
 )
-from tally_engine.chat.transcript import Dialect, Fault, Kind, Message, Part, Speaker, Transcript
+from tally_engine.chat.transcript import Dialect, Kind, Message, Part, ReadEach, Speaker, Transcript
+from tally_engine.errors import ConfigError
 
 _INPUT_FIELDS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_OWN_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "server_tool_use", "document")
+_OPENAI_BLOCKS = ("image_url", "input_audio", "file")
+_LEAST_THINKING = 1024
 
 
-def read(document: object) -> Transcript:
+def recognizes(document: object) -> bool:
+    """Plain text looks the same to OpenAI and Anthropic, so the model's name is the last clue."""
+    if not shapes.has_messages(document):
+        return False
+    request = document if isinstance(document, dict) else {"messages": document}
+    messages, tools = shapes.objects_in(request["messages"]), shapes.objects_in(request.get("tools"))
+    if any("function" in tool for tool in tools) or any(
+        message.get("role") in ("tool", "function") or message.get("tool_calls") for message in messages
+    ):
+        return False
+    if request.get("system") is not None or "anthropic_version" in request or any("input_schema" in t for t in tools):
+        return True
+    blocks = shapes.blocks_of(messages)
+    return any(block.get("type") in _OWN_BLOCKS or "source" in block for block in blocks) or (
+        str(request.get("model")).startswith("claude")
+        and not any(message.get("role") in ("system", "developer") for message in messages[:1])
+        and not any(block.get("type") in _OPENAI_BLOCKS for block in blocks)
+    )
+
+
+def read(document: object, each: ReadEach) -> Transcript:
     request, values, at = common.listed(document, "messages")
-    tools = [
-        common.function(spec, path) if "input_schema" in spec else common.other_tool(spec, path)
-        for spec, path in objects(request.get("tools"), ("tools",))
-    ]
+    tools = each(_tool, request.get("tools"), ("tools",))
     config = optional(request, "output_config", dict, ()) or {}
     answer = optional(config, "format", dict, ("output_config",)) or {}
-    messages = [read_message(value, path) for value, path in objects(values, at)]
+    messages = each(read_message, values, at)
     if messages and messages[-1].speaker is Speaker.MODEL:
         # A prefill may not end in whitespace, as the marker of a shortened text does.
         messages[-1] = messages[-1]._replace(parts=[p._replace(text_at=None) for p in messages[-1].parts])
-    faults = [
-        Fault(path_name(message.path), f"the role {message.role!r} is unknown")
-        for message in messages
-        if message.role not in ("user", "assistant", "system")
-    ]
+    faults = common.unknown_roles(messages, ("user", "assistant", "system"))
     return Transcript(
         [
             *tools,
@@ -47,6 +62,10 @@ def read(document: object) -> Transcript:
         provider_tokens=input_tokens(request, ()),
         faults=faults + common.tool_choice_faults(request, tools),
     )
+
+
+def _tool(spec: Object, path: Path) -> Message:
+    return common.function(spec, path) if "input_schema" in spec else common.other_tool(spec, path)
 
 
 def input_tokens(owner: Object, path: Path) -> int | None:
@@ -100,4 +119,29 @@ def _attachment(block: Object, path: Path, kind: Kind) -> Part:
     return media(path, "image" if block["type"] == "image" else "file", next(filter(None, places), None))
 
 
-DIALECT = Dialect("anthropic", read, "claude", merges_replies=True, user_first=True, thinking_first=True)
+def _limit_output(request: Object, tokens: int) -> dict[Path, object]:
+    """A thinking budget must stay below `max_tokens`. One that would not keeps its share of it."""
+    changes = common.lowered(request, ["max_tokens"], tokens)
+    budget = first_number(optional(request, "thinking", dict, ()) or {}, "budget_tokens", path=("thinking",))
+    if budget is not None and budget >= tokens:
+        if tokens <= _LEAST_THINKING:
+            raise ConfigError(
+                f"a reserve of {tokens:,} is too small: thinking takes a budget of at least {_LEAST_THINKING:,}, "
+                "and max_tokens must be above that"
+            )
+        share = budget * tokens // request["max_tokens"]
+        changes["thinking", "budget_tokens"] = max(_LEAST_THINKING, min(share, tokens - 1))
+    return changes
+
+
+DIALECT = Dialect(
+    "anthropic",
+    recognizes,
+    read,
+    ("messages",),
+    _limit_output,
+    "claude",
+    merges_replies=True,
+    user_first=True,
+    thinking_first=True,
+)

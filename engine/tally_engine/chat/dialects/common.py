@@ -1,9 +1,20 @@
 """What several formats spell alike."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 from tally_engine.chat.dialects.opaque import structured
-from tally_engine.chat.json_values import Object, Path, canonical, expect, optional, required, wrong_type
+from tally_engine.chat.json_values import (
+    Object,
+    Path,
+    canonical,
+    expect,
+    first_number,
+    optional,
+    path_name,
+    required,
+    wrong_type,
+)
+from tally_engine.chat.passages import passage_of
 from tally_engine.chat.transcript import Fault, Kind, Message, Part, Speaker, Tool
 
 #: Reads one block of a content list. Its text, if it is plain, is of the given kind.
@@ -53,7 +64,7 @@ def content_parts(owner: Object, key: str, path: Path, kind: Kind, read_block: R
 def text_block(block: Object, path: Path, kind: Kind, key: str = "text") -> Part:
     # Citations point into the text, so it must stay whole.
     cited = block.get("annotations") or block.get("citations")
-    return Part(path, kind, required(block, key, str, path), None if cited else (key,))
+    return Part(path, kind, required(block, key, str, path), None if cited else (key,), passage=passage_of(block, path))
 
 
 def as_result(parts: list[Part], path: Path, call_id: str) -> list[Part]:
@@ -107,3 +118,12 @@ def tool_choice_faults(request: Object, tools: Iterable[Message]) -> list[Fault]
     if any(message.parts[0].name == name for message in tools):
         return []
     return [Fault("tool_choice", f"the chosen tool {name!r} is not defined")]
+
+
+def unknown_roles(messages: Iterable[Message], known: Container[str]) -> list[Fault]:
+    return [Fault(path_name(m.path), f"the role {m.role!r} is unknown") for m in messages if m.role not in known]
+
+
+def lowered(owner: Object, keys: Iterable[str], tokens: int, path: Path = ()) -> dict[Path, object]:
+    """The changes that bring each of these limits down to `tokens`."""
+    return {(*path, key): tokens for key in keys if (first_number(owner, key, path=path) or 0) > tokens}

@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from tally_engine.chat.dialects import common
+from tally_engine.chat.dialects import common, shapes
 from tally_engine.chat.dialects.opaque import media, signature_tokens, structured
 from tally_engine.chat.json_values import (
     Object,
@@ -12,10 +12,9 @@ from tally_engine.chat.json_values import (
     first_number,
     objects,
     optional,
-    path_name,
     required,
 )
-from tally_engine.chat.transcript import Dialect, Fault, Kind, Message, Part, Speaker, Transcript
+from tally_engine.chat.transcript import Dialect, Kind, Message, Part, ReadEach, Speaker, Transcript
 
 #: The one key of a result that has been shortened.
 OUTPUT = "output"
@@ -23,7 +22,14 @@ OUTPUT = "output"
 _ROLES = {"model": "assistant", "function": "user", "tool": "user"}
 
 
-def read(document: object) -> Transcript:
+def recognizes(document: object) -> bool:
+    if isinstance(document, dict):
+        return any("parts" in content for content in shapes.objects_in(document.get("contents")))
+    first = shapes.first_object(document)
+    return "parts" in first and first.get("role") in ("user", "model")
+
+
+def read(document: object, each: ReadEach) -> Transcript:
     request, values, at = common.listed(document, "contents")
     tools = [tool for entry, path in _one_or_many(request, "tools", ()) for tool in _tools(entry, path)]
     config, config_at = _object(request, "generationConfig", ())
@@ -32,14 +38,9 @@ def read(document: object) -> Transcript:
         for schema, path in (_object(config, key, config_at) for key in ("responseSchema", "responseJsonSchema"))
         if schema
     ]
-    messages = [_content(content, path) for content, path in objects(values, at)]
+    messages = each(_content, values, at)
     usage, usage_at = _object(request, "usageMetadata", ())
     cached = bool(request.get(_spelling(request, "cachedContent")))
-    faults = [
-        Fault(path_name(message.path), f"the role {message.role!r} is unknown")
-        for message in messages
-        if message.role not in ("user", *_ROLES)
-    ]
     return Transcript(
         [*tools, *schemas, *_instructions(request), *messages],
         model=optional(request, "model", str, ()),
@@ -47,7 +48,7 @@ def read(document: object) -> Transcript:
         provider_tokens=first_number(usage, _spelling(usage, "promptTokenCount"), path=usage_at),
         hides_history=cached,
         notes=["The provider holds what cachedContent refers to, so it is not counted."] if cached else [],
-        faults=faults,
+        faults=common.unknown_roles(messages, ("user", *_ROLES)),
     )
 
 
@@ -111,7 +112,7 @@ def _parts(content: Object, path: Path, kind: Kind) -> list[Part]:
 
 def _part(part: Object, path: Path, kind: Kind) -> list[Part]:
     if (text := optional(part, "text", str, path)) is not None:
-        return [Part(path, Kind.THINKING, text) if part.get("thought") else Part(path, kind, text, ("text",))]
+        return [Part(path, Kind.THINKING, text) if part.get("thought") else common.text_block(part, path, kind)]
     call, at = _object(part, "functionCall", path)
     if call:
         name, arguments = required(call, "name", str, at), canonical(optional(call, "args", dict, at) or {})
@@ -133,4 +134,19 @@ def _part(part: Object, path: Path, kind: Kind) -> list[Part]:
     return [structured(path, Kind.UNKNOWN, part, min(part, default="empty"))]
 
 
-DIALECT = Dialect("gemini", read, "gemini", merges_replies=True, user_first=True)
+def _limit_output(request: Object, tokens: int) -> dict[Path, object]:
+    config, at = _object(request, "generationConfig", ())
+    return common.lowered(config, [_spelling(config, "maxOutputTokens")], tokens, at)
+
+
+DIALECT = Dialect(
+    "gemini",
+    recognizes,
+    read,
+    ("contents",),
+    _limit_output,
+    "gemini",
+    merges_replies=True,
+    user_first=True,
+    text_types=None,
+)

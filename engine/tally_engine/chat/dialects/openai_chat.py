@@ -1,30 +1,33 @@
 """OpenAI Chat Completions: a request, a bare message list, a dashboard export or a training record."""
 
-from tally_engine.chat.dialects import common
+from tally_engine.chat.dialects import common, shapes
 from tally_engine.chat.dialects.opaque import media, structured
-from tally_engine.chat.json_values import Object, Path, first_number, objects, optional, path_name, required
-from tally_engine.chat.transcript import Dialect, Fault, Kind, Message, Part, Speaker, Transcript
+from tally_engine.chat.json_values import Object, Path, first_number, objects, optional, required
+from tally_engine.chat.transcript import Dialect, Fault, Kind, Message, Part, ReadEach, Speaker, Transcript
+
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens")
 
 
-def read(document: object) -> Transcript:
+def read(document: object, each: ReadEach) -> Transcript:
     request, values, at = common.listed(document, "messages")
-    tools = [_tool(spec, path) for spec, path in objects(request.get("tools"), ("tools",))]
-    tools += [common.function(spec, path) for spec, path in objects(request.get("functions"), ("functions",))]
+    tools = each(_tool, request.get("tools"), ("tools",))
+    tools += each(common.function, request.get("functions"), ("functions",))
     faults = common.tool_choice_faults(request, tools)
     if request.get("tool_choice") and not tools:
         faults.append(Fault("tool_choice", "a tool choice needs tools"))
     answer = optional(request, "response_format", dict, ()) or {}
     schema = optional(answer, "json_schema", dict, ("response_format",)) or {}
-    messages = [_message(value, path, faults) for value, path in objects(values, at)]
+    messages = each(_message, values, at)
     # No field of OpenAI's, but training sets have it, and it must not pass uncounted.
     system = common.instructions(request, "system", _block)
     usage = optional(request, "usage", dict, ()) or {}
     return Transcript(
         [*tools, *common.output_schema(schema, ("response_format",)), *system, *messages],
         model=optional(request, "model", str, ()),
-        output_limit=first_number(request, "max_completion_tokens", "max_tokens"),
+        output_limit=first_number(request, *_OUTPUT_LIMITS),
         provider_tokens=first_number(usage, "prompt_tokens", path=("usage",)),
-        faults=faults,
+        faults=faults + common.unknown_roles(messages, _ROLES),
     )
 
 
@@ -34,7 +37,7 @@ def _tool(spec: Object, path: Path) -> Message:
     return common.other_tool(optional(spec, "custom", dict, path) or spec, path)
 
 
-def _message(message: Object, path: Path, faults: list[Fault]) -> Message:
+def _message(message: Object, path: Path) -> Message:
     role, name = required(message, "role", str, path), optional(message, "name", str, path)
     if role in ("tool", "function"):
         call_id = optional(message, "tool_call_id", str, path) if role == "tool" else name
@@ -42,8 +45,6 @@ def _message(message: Object, path: Path, faults: list[Fault]) -> Message:
         return Message(path, Speaker.TOOL, role, common.as_result(parts, path, call_id or ""))
     speaker, kind = common.speaker_of(role)
     parts = common.content_parts(message, "content", path, kind, _block)
-    if kind is Kind.UNKNOWN:
-        faults.append(Fault(path_name(path), f"the role {role!r} is unknown"))
     if len(message) > 2 or not parts:
         parts = _with_extras(parts, message, path) or [Part(path, kind, "")]
     return Message(path, speaker, role, parts, name)
@@ -106,4 +107,8 @@ def _block(block: Object, path: Path, kind: Kind) -> list[Part]:
     return [structured(path, Kind.UNKNOWN, block, block_type)]
 
 
-DIALECT = Dialect("openai-chat", read, "gpt-4o")
+def _limit_output(request: Object, tokens: int) -> dict[Path, object]:
+    return common.lowered(request, _OUTPUT_LIMITS, tokens)
+
+
+DIALECT = Dialect("openai-chat", shapes.has_messages, read, ("messages",), _limit_output, "gpt-4o")

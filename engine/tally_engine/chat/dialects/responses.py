@@ -1,6 +1,6 @@
 """OpenAI Responses: a request, a bare item list or an exported list."""
 
-from tally_engine.chat.dialects import common
+from tally_engine.chat.dialects import common, shapes
 from tally_engine.chat.dialects.opaque import encrypted, media, structured
 from tally_engine.chat.json_values import (
     Object,
@@ -10,13 +10,39 @@ from tally_engine.chat.json_values import (
     optional,
     required,
 )
-from tally_engine.chat.transcript import Dialect, Kind, Message, Part, Speaker, Transcript
+from tally_engine.chat.transcript import Dialect, Kind, Message, Part, ReadEach, Speaker, Transcript
+from tally_engine.errors import ConfigError
 
 _BOOKKEEPING = frozenset({"type", "id", "call_id", "status", "created_by"})
 _STORED = ("previous_response_id", "conversation", "prompt")
+_OWN_BLOCKS = ("input_text", "output_text", "input_image", "input_file")
+_OWN_ITEMS = ("reasoning", "function_call", "function_call_output", "custom_tool_call", "item_reference")
+_LEAST_OUTPUT = 16
 
 
-def read(document: object) -> Transcript:
+def recognizes(document: object) -> bool:
+    if not isinstance(document, dict):
+        items, first = shapes.objects_in(document), shapes.first_object(document)
+        return (shapes.is_message(first) or first.get("type") in _OWN_ITEMS) and (
+            any(item.get("type") in _OWN_ITEMS for item in items)
+            or any(block.get("type") in _OWN_BLOCKS for block in shapes.blocks_of(items))
+        )
+    items = shapes.objects_in(document.get("data" if document.get("object") == "list" else "input"))
+    has_input = _is_prompt(document) or any(shapes.is_message(item) or item.get("type") in _OWN_ITEMS for item in items)
+    return has_input and not shapes.has_messages(document)
+
+
+def _is_prompt(request: Object) -> bool:
+    """Embedding, moderation and speech requests have a model and an input too."""
+    model = request.get("model")
+    return (
+        isinstance(model, str)
+        and isinstance(request.get("input"), str)
+        and not any(word in model for word in ("embed", "moderation", "tts"))
+    )
+
+
+def read(document: object, each: ReadEach) -> Transcript:
     messages: list[Message]
     if isinstance(document, dict) and isinstance(document.get("input"), str):
         request = document
@@ -24,11 +50,8 @@ def read(document: object) -> Transcript:
     else:
         exported = isinstance(document, dict) and "input" not in document and "data" in document
         request, values, at = common.listed(document, "data" if exported else "input")
-        messages = [read_item(item, path) for item, path in objects(values, at)]
-    tools = [
-        common.function(spec, path) if spec.get("type") == "function" else common.other_tool(spec, path)
-        for spec, path in objects(request.get("tools"), ("tools",))
-    ]
+        messages = each(read_item, values, at)
+    tools = each(_tool, request.get("tools"), ("tools",))
     answer = optional(optional(request, "text", dict, ()) or {}, "format", dict, ("text",)) or {}
     stored = [key for key in _STORED if request.get(key)]
     stored += {"item_reference"} & {message.parts[0].name for message in messages}
@@ -49,6 +72,10 @@ def read(document: object) -> Transcript:
         notes=notes,
         faults=common.tool_choice_faults(request, tools),
     )
+
+
+def _tool(spec: Object, path: Path) -> Message:
+    return common.function(spec, path) if spec.get("type") == "function" else common.other_tool(spec, path)
 
 
 def read_item(item: Object, path: Path) -> Message:
@@ -117,6 +144,21 @@ def _block(block: Object, path: Path, kind: Kind) -> list[Part]:
     return [structured(path, Kind.UNKNOWN, block, block_type)]
 
 
+def _limit_output(request: Object, tokens: int) -> dict[Path, object]:
+    if tokens < _LEAST_OUTPUT:
+        raise ConfigError(f"a reserve of {tokens} is too small: max_output_tokens must be at least {_LEAST_OUTPUT}")
+    return common.lowered(request, ["max_output_tokens"], tokens)
+
+
 DIALECT = Dialect(
-    "openai-responses", read, "gpt-4o", merges_replies=True, prompt_results=False, reasoning_needs_reply=True
+    "openai-responses",
+    recognizes,
+    read,
+    ("input", "data"),
+    _limit_output,
+    "gpt-4o",
+    merges_replies=True,
+    prompt_results=False,
+    reasoning_needs_reply=True,
+    text_types=("input_text", "output_text"),
 )

@@ -1,32 +1,34 @@
 """ShareGPT records, as training tools such as LLaMA-Factory read them."""
 
-from tally_engine.chat.dialects import common
+from tally_engine.chat.dialects import common, shapes
 from tally_engine.chat.json_values import (
     Object,
     Path,
     loosely_parsed,
     objects,
     optional,
-    path_name,
     required,
 )
-from tally_engine.chat.transcript import Dialect, Fault, Kind, Message, Part, Speaker, Transcript
+from tally_engine.chat.transcript import Dialect, Kind, Message, Part, ReadEach, Speaker, Transcript
 from tally_engine.errors import FormatError
 
 _ROLES = {"human": "user"} | dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "model"), "assistant")
 _RESULT_ROLES = ("observation", "function_response", "tool")
 
 
-def read(document: object) -> Transcript:
+def recognizes(document: object) -> bool:
+    if isinstance(document, dict):
+        return any("from" in turn and "value" in turn for turn in shapes.objects_in(document.get("conversations")))
+    first = shapes.first_object(document)
+    return "value" in first and first.get("from") in ("system", "human", "gpt")
+
+
+def read(document: object, each: ReadEach) -> Transcript:
     record, values, at = common.listed(document, "conversations")
     system = optional(record, "system", str, ())
     head = [Message(("system",), Speaker.SYSTEM, "system", [Part(("system",), Kind.SYSTEM, system or "", ())])]
-    turns = [_turn(turn, path) for turn, path in objects(values, at)]
-    faults = [
-        Fault(path_name(turn.path), f"the role {turn.role!r} is unknown")
-        for turn in turns
-        if turn.parts[0].kind is Kind.UNKNOWN
-    ]
+    turns = each(_turn, values, at)
+    faults = common.unknown_roles(turns, ("system", "developer", "user", "assistant", "tool"))
     return Transcript([*_tools(record.get("tools")), *(head if system else []), *turns], faults=faults)
 
 
@@ -56,4 +58,6 @@ def _turn(turn: Object, path: Path) -> Message:
     return Message(path, speaker, role, [Part(path, kind, text, ("value",))])
 
 
-DIALECT = Dialect("sharegpt", read, "gpt-4o", user_first=True, alternates=True)
+DIALECT = Dialect(
+    "sharegpt", recognizes, read, ("conversations",), lambda *_: {}, "gpt-4o", user_first=True, alternates=True
+)

@@ -12,13 +12,13 @@ from typing import NamedTuple, Protocol
 from tally_engine.chat.conversation import Conversation
 from tally_engine.chat.json_values import Object, required
 from tally_engine.chat.logs import claude_code, codex
-from tally_engine.chat.logs.lines import Lines, parse_record
 from tally_engine.chat.logs.thread import Provider, Thread
 from tally_engine.chat.turns.timeline import Timeline
 from tally_engine.counting.cache import Progress
 from tally_engine.counting.counter import Counter
 from tally_engine.errors import ConfigError, FormatError
-from tally_engine.values import unknown
+from tally_engine.reading.json_lines import Lines, log_record
+from tally_engine.wording import unknown
 
 
 class _Records(Protocol):
@@ -95,7 +95,7 @@ def detect_log(head: bytes) -> str | None:
     for line in lines:
         # An indented record is an item of some larger document.
         with suppress(FormatError):
-            if line.startswith(b"{") and (name := _format_of(parse_record(line))):
+            if line.startswith(b"{") and (name := _format_of(log_record(line))):
                 return name
     if len(lines[-1]) < _OPENING_BYTES or lines[-1].rstrip().endswith(b"}"):
         return None
@@ -157,7 +157,7 @@ class LogReader:
 
     def _take(self, number: int, line: bytes | Object) -> None:
         try:
-            record = line if isinstance(line, dict) else parse_record(line)
+            record = line if isinstance(line, dict) else log_record(line)
             self._format = self._format or _format_of(record)
             if self._records is None and self._format is not None:
                 self._records = _FORMATS[self._format].records(self._new_thread)

@@ -11,7 +11,7 @@ from tally_engine.chat.conversation import Conversation, counting_for
 from tally_engine.chat.costs.meter import Meter
 from tally_engine.chat.editing import edited
 from tally_engine.chat.json_values import Object, Path
-from tally_engine.chat.rows import Tag, add_rows
+from tally_engine.chat.rows import measured
 from tally_engine.chat.transcript import Dialect, Kind, Message, Part, Transcript
 from tally_engine.chat.turns.calls import Call, Setting, conversation_of
 from tally_engine.chat.turns.entries import Entry, lineage
@@ -158,9 +158,7 @@ class Thread:
             for part in message.parts
             if part.kind is not Kind.TOOL_CALL and part.call_id in self._tool_calls
         }
-        segments: list[Segment] = []
-        tags: list[Tag] = []
-        add_rows(segments, tags, message, {path: call for path, (call, _) in answered.items()}, meter)
+        segments = measured(message, meter, {path: call for path, (call, _) in answered.items()})
         # Only the segments keep the text: as a str it can take four times the room.
         parts = [part._replace(text="") for part in message.parts]
         for part, segment in zip(parts, segments, strict=True):
@@ -172,7 +170,7 @@ class Thread:
                 self._compacted_results.discard(part.call_id)
         answers = [answered[part.path][1] if part.path in answered else None for part in parts]
         frame = edited(value, (), {path: "" for part in parts if (path := _text_path(part))})
-        return Entry(previous, message._replace(parts=parts), segments, tags, answers, _packed(frame))
+        return Entry(previous, message._replace(parts=parts), segments, answers, _packed(frame))
 
 
 def _length(last: Entry | None) -> int:

@@ -5,14 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from tally_engine.assembly.prepared import prepare
-from tally_engine.assembly.segment import Segment
-from tally_engine.chat.conversation import Conversation, Source, converse, counting_for
-from tally_engine.chat.costs.accuracy import reasons_for_estimate, telling
-from tally_engine.chat.costs.meter import Meter
-from tally_engine.chat.rounds import INSTRUCTIONS, Outline, outline, place
-from tally_engine.chat.rows import Tag, flat_cost
-from tally_engine.chat.transcript import Dialect, Kind, Message, Speaker, Transcript
+from tally_engine.chat.conversation import Conversation, Known, build_conversation
+from tally_engine.chat.costs.accuracy import telling
+from tally_engine.chat.objects import Document
+from tally_engine.chat.rounds import Outline, outline
+from tally_engine.chat.transcript import Dialect, Message, Speaker, Transcript
 from tally_engine.chat.turns.entries import Entry, continues, lineage
 from tally_engine.counting.counter import Counter
 
@@ -48,8 +45,6 @@ class _Walk(NamedTuple):
 
     entries: list[Entry]
     messages: list[Message]
-    tags: list[Tag]
-    instructions: list[Message]
     telling: list[Message]
     outline: Outline
 
@@ -66,14 +61,12 @@ class Walker:
         since = old.entries[-1] if old else None
         entries = lineage(call.last, since)
         if old is None or not continues(call.last, entries, since):
-            old = _Walk([], [], [], [], [], Outline())
+            old = _Walk([], [], [], Outline())
         new = [entry.message for entry in entries]
         messages = old.messages + new
         self._last = walk = _Walk(
             old.entries + entries,
             messages,
-            old.tags + [tag for entry in entries for tag in entry.tags],
-            old.instructions + [message for message in new if message.speaker in INSTRUCTIONS],
             telling(old.telling + new),
             outline(replace(setting.blank, messages=messages), setting.dialect, old.outline),
         )
@@ -82,49 +75,30 @@ class Walker:
 
 def conversation_at(call: Call, unlogged: int, walker: Walker) -> Conversation:
     """The call's input. No text is parsed or counted for it."""
-    setting, dialect, transcript = call.setting, call.setting.dialect, call.setting.blank
+    setting = call.setting
     if call.last is None or call.last.message.speaker is Speaker.MODEL:
         # It ends in a prefill, which its format may read differently.
         return conversation_of(setting.document(lineage(call.last)), setting, call.provider_tokens, unlogged)
 
     walk = walker.walk(call)
-    entries = walk.entries
-    rules, counter = counting_for(dialect, setting.model, setting.counter)
-    placement = place(walk.messages, walk.outline, dialect)
-    rows = list(map(Entry.placed, entries, placement.priorities, placement.groups))
-    for index in placement.anchored:
-        rows[index] = entries[index].pinned(rows[index], placement.pinned)
-    flat = [flat_cost(Kind.FRAMING, Meter(rules, counter).framing(walk.instructions)), *_unlogged_row(unlogged)]
-    reasons = reasons_for_estimate(replace(transcript, messages=walk.telling), dialect, setting.model, rules, counter)
-    return Conversation(
-        format=dialect.name,
-        model=setting.model,
-        segments=prepare(flat + [segment for some in rows for segment in some]),
-        tags=(*(Tag(Kind(row.role)) for row in flat), *walk.tags),
-        counter=replace(counter, exact=not reasons),
-        reasons=reasons,
-        faults=(*transcript.faults, *walk.outline.faults),
-        output_limit=transcript.output_limit,
-        provider_tokens=call.provider_tokens,
-        _source=Source(dialect, rules, counter, transcript.notes, partial(setting.document, entries), setting.window),
+    return build_conversation(
+        partial(setting.document, walk.entries),
+        setting.dialect,
+        replace(setting.blank, messages=walk.messages, provider_tokens=call.provider_tokens),
+        setting.model,
+        setting.counter,
+        known=Known(walk.outline, (entry.segments for entry in walk.entries), walk.telling),
+        unlogged=unlogged,
+        window=setting.window,
     )
 
 
 def conversation_of(
-    document: Any, setting: Setting, provider_tokens: int | None = None, unlogged: int = 0
+    request: Any, setting: Setting, provider_tokens: int | None = None, unlogged: int = 0
 ) -> Conversation:
-    """The same from a whole document, by reading it."""
-    dialect, blank = setting.dialect, setting.blank
-    transcript = replace(blank, messages=dialect.read(document).messages, provider_tokens=provider_tokens)
-    read = converse(document, dialect, transcript, setting.model, setting.counter)
-    rows = _unlogged_row(unlogged)
-    return replace(
-        read,
-        segments=prepare([read.segments[0], *rows, *read.segments[1:]]),
-        tags=(read.tags[0], *[Tag(Kind.UNLOGGED)] * len(rows), *read.tags[1:]),
-        _source=replace(read._source, window=setting.window),
+    """The same from a whole request, by reading it."""
+    dialect = setting.dialect
+    transcript = replace(setting.blank, messages=dialect.read(request).messages, provider_tokens=provider_tokens)
+    return build_conversation(
+        Document(request), dialect, transcript, setting.model, setting.counter, unlogged=unlogged, window=setting.window
     )
-
-
-def _unlogged_row(tokens: int) -> list[Segment]:
-    return [flat_cost(Kind.UNLOGGED, tokens)] if tokens else []

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from tally_engine.assembly.fit import fit_with
 from tally_engine.assembly.plan import Plan
-from tally_engine.assembly.prepared import prepare
+from tally_engine.assembly.prepared import Prepared, prepare
 from tally_engine.assembly.segment import Segment
+from tally_engine.chat.conversation import Conversation
 from tally_engine.chat.transcript import Kind
 from tally_engine.chat.turns.timeline import Timeline
 from tally_engine.counting.cache import Progress
-from tally_engine.values import Action, Strategy
+from tally_engine.values import Action, Strategy, StrategyName
 
 #: Gives a turn's segments with the user's own pools, priorities and scores.
 Arrange = Callable[[Sequence[Segment]], Iterable[Segment]]
@@ -88,7 +89,7 @@ def replay(
     timeline: Timeline,
     window: int | None = None,
     reserve: int | None = None,
-    truncate: Strategy | str = Strategy.COMPRESS,
+    truncate: StrategyName = Strategy.COMPRESS,
     pools: Mapping[str, int] | None = None,
     *,
     step: int | None = None,
@@ -106,25 +107,33 @@ def compare_steps(
     timeline: Timeline,
     window: int | None = None,
     reserve: int | None = None,
-    truncate: Strategy | str = Strategy.COMPRESS,
+    truncate: StrategyName = Strategy.COMPRESS,
     pools: Mapping[str, int] | None = None,
     *,
     steps: Sequence[int | None] | None = None,
     arrange: Arrange | None = None,
     turns: range | None = None,
     progress: Progress | None = None,
+    fit: Callable[[Conversation, Sequence[int | None]], Iterable[Plan]] | None = None,
 ) -> tuple[Replay, ...]:
-    """A `replay` for each step: by default none, then from a 32nd to a half of the input limit."""
+    """A `replay` for each step: by default none, then from a 32nd to a half of the input limit.
+
+    `fit` gives a turn's plan for each step, in place of the budget and `arrange`.
+    """
     if steps is None:
         steps = _usual_steps(timeline.conversation().config(window, reserve).input_limit)
     numbers = range(1, len(timeline.turns) + 1) if turns is None else turns
     caches = [_Cache() for _ in steps]
-    segments = None
+    segments: Prepared | None = None
+
+    def fit_to_budget(conversation: Conversation, steps: Sequence[int | None]) -> list[Plan]:
+        nonlocal segments
+        segments = prepare(arrange(conversation.segments) if arrange else conversation.segments, segments)
+        return [fit_with(conversation.config(window, reserve, truncate, pools, step=step), segments) for step in steps]
+
     for done, number in enumerate(numbers, 1):
         conversation = timeline.conversation(number)
-        segments = prepare(arrange(conversation.segments) if arrange else conversation.segments, segments)
-        for step, cache in zip(steps, caches, strict=True):
-            plan = fit_with(conversation.config(window, reserve, truncate, pools, step=step), segments)
+        for plan, cache in zip((fit or fit_to_budget)(conversation, steps), caches, strict=True):
             cache.send(number, plan, conversation.model, timeline.turns[number - 1].compacted)
         if progress:
             progress(done, len(numbers))

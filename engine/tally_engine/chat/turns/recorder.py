@@ -9,6 +9,7 @@ from tally_engine.assembly.segment import Segment
 from tally_engine.chat.conversation import Conversation, counting_for
 from tally_engine.chat.costs.meter import Meter
 from tally_engine.chat.rounds import INSTRUCTIONS
+from tally_engine.chat.rows import tags_of
 from tally_engine.chat.transcript import Kind, Message
 from tally_engine.chat.turns.calls import Call, Walker
 from tally_engine.chat.turns.entries import Entry, continues, lineage
@@ -72,7 +73,7 @@ class Recorder:
         # A result that outlived a compaction or a rewind was not read again.
         old = frozenset(() if goes_on else self._answered)
         for entry in entries:
-            for arrival, (kind, tool) in zip(self._arrivals(entry, number, old), entry.tags, strict=True):
+            for arrival, (kind, tool) in zip(self._arrivals(entry, number, old), tags_of(entry.segments), strict=True):
                 by_kind[kind] += arrival.tokens
                 if kind is Kind.TOOL_RESULT:
                     by_tool[tool or ""] += arrival.tokens

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tally_engine.chat.conversation import Conversation, Reading
+from tally_engine.chat.conversation import Conversation, Source
 from tally_engine.chat.editing import edited
 from tally_engine.chat.transcript import Speaker
 from tally_engine.chat.turns.calls import Call, Setting
@@ -21,18 +21,17 @@ def timeline(conversation: Conversation, progress: Progress | None = None) -> Ti
     """The turns of any conversation. `progress` follows the count, if it has not been counted yet."""
     segments, source = conversation.segments, conversation._source
     counts = dict(zip((s.data for s in segments), segments.counts(conversation.counter, progress), strict=True))
-    reading = source.read()
-    messages = reading.transcript.messages
+    messages = source.transcript.messages
     setting = Setting(
         source.dialect,
         knowing(source.counter, counts),
         conversation.model,
-        replace(reading.transcript, messages=(), faults=(), notes=source.notes, output_limit=conversation.output_limit),
-        partial(_beginning, reading),
+        replace(source.transcript, messages=(), faults=(), output_limit=conversation.output_limit),
+        partial(_beginning, source),
         source.window,
     )
-    entries = list(_entries(conversation, reading))
-    starts = [reply.members[0] for reply in reading.outline.replies]
+    entries = list(_entries(conversation))
+    starts = [reply.members[0] for reply in source.layout.outline.replies]
     # A greeting that opens the list of messages answered no request.
     calls = [
         Call(setting, entries[at].previous)
@@ -40,15 +39,16 @@ def timeline(conversation: Conversation, progress: Progress | None = None) -> Ti
         if messages[at].speaker is Speaker.MODEL and messages[at].path[-1] != 0
     ]
     if entries and (messages[-1].speaker is not Speaker.MODEL or conversation.provider_tokens is not None):
-        whole = replace(setting, blank=replace(setting.blank, faults=reading.transcript.faults))
+        whole = replace(setting, blank=replace(setting.blank, faults=source.transcript.faults))
         calls.append(Call(whole, entries[-1], conversation.provider_tokens))
     recorder = Recorder(counts, in_a_log=False)
     recorder.catch_up(calls)
     return recorder.timeline("main", lambda: conversation)
 
 
-def _entries(conversation: Conversation, reading: Reading) -> Iterator[Entry]:
-    messages, calls = reading.transcript.messages, reading.outline.calls
+def _entries(conversation: Conversation) -> Iterator[Entry]:
+    layout = conversation._source.layout
+    messages, calls = layout.messages, layout.outline.calls
     paths = [part.path for message in messages for part in message.parts]
     stop = len(conversation.segments) - len(paths)
     by_path = dict(zip(paths, conversation.segments[stop:], strict=True))
@@ -56,10 +56,10 @@ def _entries(conversation: Conversation, reading: Reading) -> Iterator[Entry]:
     for message in messages:
         start, stop = stop, stop + len(message.parts)
         answers = [by_path[calls[part.path].path] if part.path in calls else None for part in message.parts]
-        entry = Entry(entry, message, conversation.segments[start:stop], conversation.tags[start:stop], answers)
+        entry = Entry(entry, message, conversation.segments[start:stop], answers)
         yield entry
 
 
-def _beginning(reading: Reading, entries: Sequence[Entry]) -> Any:
-    later = [message.path for message in reading.transcript.messages[len(entries) :]]
-    return edited(reading.document, [*later, *USAGE] if later and isinstance(reading.document, dict) else later, {})
+def _beginning(source: Source, entries: Sequence[Entry]) -> Any:
+    request, later = source.request().json, [message.path for message in source.transcript.messages[len(entries) :]]
+    return edited(request, [*later, *USAGE] if later and isinstance(request, dict) else later, {})

@@ -1,0 +1,167 @@
+"""Fitting a conversation, and writing the request that results."""
+
+import warnings
+from collections import Counter as Multiset
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from tally_engine.assembly.config import FitConfig
+from tally_engine.assembly.fit import fit_with
+from tally_engine.assembly.plan import Fitted, Plan
+from tally_engine.assembly.prepared import prepare
+from tally_engine.assembly.segment import Segment
+from tally_engine.chat.conversation import Conversation, build_conversation, read_request
+from tally_engine.chat.editing import edited
+from tally_engine.chat.envelopes import settled
+from tally_engine.chat.local import for_local_model, render
+from tally_engine.chat.objects import Document
+from tally_engine.chat.writing import check_evictions, edits
+from tally_engine.counting.counter import Counter
+from tally_engine.errors import CannotFitError, ConfigError, FormatError, InvalidRequestError, TallyWarning
+from tally_engine.values import Kind, Priority, Strategy, StrategyName
+from tally_engine.wire.fit import WireFit, fit_wire
+from tally_engine.wire.hugging_face import HfCounter
+
+_Request = TypeVar("_Request")
+
+_MOST_PINNED_NAMED = 4
+
+
+def fit_request(
+    parsed: _Request,
+    window: int | None = None,
+    reserve: int | None = None,
+    *,
+    model: str | None = None,
+    format: str | None = None,
+    counter: Counter | None = None,
+    truncate: StrategyName = Strategy.COMPRESS,
+    step: int | None = None,
+) -> Fitted[_Request]:
+    """A valid request that fits `window` less `reserve`, and its plan.
+
+    Without a window it takes the model's, and reserves the request's output limit. With one it reserves nothing
+    unless told to, and warns if the answer may not fit. `Policy.fit` makes room for the answer, and takes rules.
+    If what is pinned is too large, that is a `CannotFitError`.
+
+    >>> turns = [{"role": role, "content": "Hello there"} for role in ("user", "assistant", "user")]
+    >>> fit_request(turns, window=10).request
+    [{'role': 'user', 'content': 'Hello there'}]
+    """
+    return fit_to_budget(read_request(parsed, format, model, counter), window, reserve, truncate, step)
+
+
+def fit_to_budget(
+    conversation: Conversation, window: int | None, reserve: int | None, truncate: StrategyName, step: int | None
+) -> Fitted[Any]:
+    counter = conversation._source.counter
+    if isinstance(counter, HfCounter) and counter.has_chat_template:
+        conversation = for_local_model(conversation, counter)
+    config = conversation.config(window, reserve, truncate, step=step)
+    plan, wire = fit_conversation(conversation, config, settled(conversation, conversation.segments))
+    request = write_request(conversation, plan, is_safe=True, is_wire=wire is not None)
+    if warning := answer_warning(plan, conversation.output_limit):
+        warnings.warn(warning, TallyWarning, stacklevel=3)
+    return Fitted(request, plan)
+
+
+def fit_conversation(
+    conversation: Conversation, config: FitConfig, segments: Iterable[Segment]
+) -> tuple[Plan, WireFit | None]:
+    """Where a model's own chat template makes the wire, it is the wire that must fit."""
+    if conversation._source.is_local:
+        wire = fit_template(conversation, config, segments)
+        return wire.plan, wire
+    return fit_with(config, segments), None
+
+
+def fit_template(conversation: Conversation, config: FitConfig, segments: Iterable[Segment] | None = None) -> WireFit:
+    """Fit so that the rendered template is within the limit.
+
+    `segments` stand in for the conversation's own. It is a `ConfigError` unless `config.counter` is an `HfCounter`.
+    """
+    counter = config.counter
+    if not isinstance(counter, HfCounter):
+        raise ConfigError(f"a chat template needs a Hugging Face counter, not {counter.name}")
+
+    document = conversation._source.request()
+
+    def wire_of(plan: Plan) -> str:
+        return render(
+            _written(conversation, plan, Document(document.json), is_safe=False, is_wire=True),
+            conversation.format,
+            counter,
+        )
+
+    return fit_wire(config, conversation.segments if segments is None else segments, wire_of)
+
+
+def write_request(
+    conversation: Conversation, plan: Plan, *, is_safe: bool = False, is_wire: bool = False, answer: int | None = None
+) -> Any:
+    """The request less what `plan` evicted, with its output limit lowered to `answer`.
+
+    Unless the plan's segments are known to keep a request valid, the result is read again and checked.
+    """
+    if plan.overflow:
+        raise cannot_fit(plan)
+    return _written(conversation, plan, conversation._source.request(), is_safe, is_wire, answer)
+
+
+def _written(
+    conversation: Conversation, plan: Plan, document: Document, is_safe: bool, is_wire: bool, answer: int | None = None
+) -> Any:
+    source = conversation._source
+    rows = [segment for segment in conversation.segments if segment.message is not None]
+    entered = {segment.id: segment.data for segment in plan.survivors()}
+    removed, changed = edits(document.json, source.dialect, source.layout.messages, rows, entered)
+    if not is_safe:
+        check_evictions(source.layout, entered)
+        _check_written(conversation, edited(document.json, removed, changed), plan, is_wire)
+    if answer is not None:
+        changed |= source.dialect.limit_output(document.json, answer)
+    return document.edited(removed, changed)
+
+
+def _check_written(conversation: Conversation, request: Any, plan: Plan, is_wire: bool) -> None:
+    dialect, config = conversation._source.dialect, plan.config
+    try:
+        written = build_conversation(
+            Document(request), dialect, dialect.read(request), conversation.model, config.counter
+        )
+    except FormatError as error:
+        raise InvalidRequestError(f"the fitted request would be invalid: {error}") from None
+    if new := Multiset(f.problem for f in written.faults) - Multiset(f.problem for f in conversation.faults):
+        raise InvalidRequestError(f"the fitted request would be invalid: {next(iter(new))}")
+    if is_wire:
+        return
+    segments = prepare(written.segments, reuse=plan.segments)
+    tokens = sum(segments.counts(config.counter)) + sum(segment.overhead for segment in segments)
+    if tokens > config.input_limit:
+        raise InvalidRequestError(
+            f"with the framing of segments that were left out, the fitted request would take "
+            f"{tokens} tokens, more than the input limit of {config.input_limit}"
+        )
+
+
+def cannot_fit(plan: Plan) -> CannotFitError:
+    sizes: Multiset[str] = Multiset()
+    for row in (*plan.kept, *plan.truncated):
+        name = "tool definitions" if row.segment.kind is Kind.TOOL_DEFINITION else row.role
+        sizes[name if row.priority is Priority.PINNED else f"{name} at its shortest"] += row.tokens
+    largest = [f"{name} {tokens:,}" for name, tokens in sizes.most_common(_MOST_PINNED_NAMED)]
+    largest += ["…"] if len(sizes) > len(largest) else []
+    return CannotFitError(
+        f"the request cannot fit: what is pinned takes {plan.used:,} tokens, {plan.excess:,} over the input limit of "
+        f"{plan.config.input_limit:,}. What cannot be evicted: {', '.join(largest)}",
+        plan.excess,
+    )
+
+
+def answer_warning(plan: Plan, output_limit: int | None) -> str | None:
+    if not output_limit or plan.used + output_limit <= plan.config.window:
+        return None
+    return (
+        f"the input and the request's output limit of {output_limit:,} together pass the window of "
+        f"{plan.config.window:,}; reserve {output_limit:,}, or use a policy whose window holds the answer"
+    )

@@ -1,0 +1,44 @@
+"""Content parts that carry a score and a pool for the fit, and nothing of that to the provider."""
+
+from typing import Any
+
+from tally_engine.chat.json_values import Object, Path, optional, path_name
+from tally_engine.chat.transcript import Passage
+from tally_engine.errors import ConfigError, FormatError
+from tally_engine.values import check_name, checked_score
+from tally_engine.wording import unknown
+
+#: The key of a text block under which a passage keeps its score and pool.
+MARK = "tally"
+
+
+def passage(text: str, score: float = 0, pool: str | None = None) -> Any:
+    """A text part for a message's content that is kept or dropped by itself, the lowest `score` first.
+
+    It is plain JSON, so a request that holds it can be saved and inspected. A fit turns it into the format's own text
+    block. Do not send it without one. A score that is not finite, or a pool with spaces, is a `ConfigError`.
+
+    >>> passage("Backups are kept for 35 days.", score=0.92, pool="docs")
+    {'type': 'text', 'text': 'Backups are kept for 35 days.', 'tally': {'score': 0.92, 'pool': 'docs'}}
+    """
+    if not isinstance(text, str):
+        raise ConfigError(f"a passage must be text, not {type(text).__name__}")
+    checked = _checked(score, pool)
+    return {"type": "text", "text": text, MARK: {"score": checked.score} | ({"pool": pool} if pool else {})}
+
+
+def passage_of(block: Object, path: Path) -> Passage | None:
+    if (mark := optional(block, MARK, dict, path)) is None:
+        return None
+    try:
+        for key in mark.keys() - Passage._fields:
+            raise ConfigError(unknown("key", key, Passage._fields))
+        return _checked(mark.get("score", 0), mark.get("pool"))
+    except ConfigError as error:
+        raise FormatError(f"{path_name((*path, MARK))}: {error}") from None
+
+
+def _checked(score: object, pool: str | None) -> Passage:
+    if pool is not None:
+        check_name("pool name", pool)
+    return Passage(checked_score(score), pool)

@@ -1,0 +1,220 @@
+"""Applying rules to segments, in order."""
+
+from collections import Counter as Multiset
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from tally_engine.assembly.prepared import Prepared, counts_of, prepare
+from tally_engine.assembly.segment import Segment, standing
+from tally_engine.counting.cache import Progress
+from tally_engine.counting.counter import Counter
+from tally_engine.errors import ConfigError
+from tally_engine.policy.patterns import Found, Search, glob_matcher, has_wildcard
+from tally_engine.policy.rule import Rule, When
+from tally_engine.policy.segment_set import SegmentSet, rule_name
+from tally_engine.policy.slots import Slot, Warnings, last_to_set
+from tally_engine.policy.splitting import split
+from tally_engine.reading.files import located
+from tally_engine.reading.numbers import parse_score
+from tally_engine.reading.segment_list import check_segment_count
+from tally_engine.values import Kind
+
+if TYPE_CHECKING:
+    from tally_engine.chat import Conversation
+
+# These rows stand for costs and hold no text, so only a rule that is meant for them may change them.
+_COST_ROWS = (Kind.FRAMING, Kind.UNLOGGED)
+_SEGMENT_KEYS = ("role", "priority", "score", "pool", "truncate")
+
+
+class Arranger:
+    """`counted` has `segments`, with whatever is known of their counts."""
+
+    def __init__(
+        self,
+        counted: Prepared,
+        rules: Sequence[Rule],
+        counter: Counter,
+        conversation: "Conversation | None",
+        progress: Progress | None,
+    ) -> None:
+        #: The segments as they were last counted.
+        self.counted = counted
+        #: Whether any plan of the result is sure to be a valid request.
+        self.is_safe = True
+        self._rules, self._counter, self._conversation, self._progress = rules, counter, conversation, progress
+        self._warnings = Warnings(rules)
+        self._slots = [Slot(segment, segment) for segment in counted]
+        self._guard = None
+        if conversation is not None:
+            from tally_engine.policy.guard import Guard
+
+            self._guard = Guard(conversation, rules, self._warnings)
+
+    def arrange(self) -> SegmentSet:
+        for number, rule in enumerate(self._rules):
+            with located(rule_name(self._rules, number)):
+                matched = self._matching(rule)
+                if rule.split:
+                    self._split(matched, number, Search(rule.split, self.counted._memory))
+                else:
+                    self._apply(matched, number)
+        self._move_groups()
+        if self._guard:
+            self.is_safe = self._guard.keep_valid(self._slots)
+        self._tie_passages()
+        slots = self._slots
+        matched_by = {position: slot.rules for position, slot in enumerate(slots) if slot.rules}
+        left_out = frozenset(position for position, slot in enumerate(slots) if slot.left_out)
+        segments: Sequence[Segment] = [slot.segment for slot in slots]
+        if self._guard:
+            segments = self._guard.settled(segments, (slots[position] for position in matched_by), left_out)
+        return SegmentSet(segments, left_out, self._rules, matched_by, tuple(self._warnings.said))
+
+    def _matching(self, rule: Rule) -> list[Slot]:
+        when, slots = rule.when, self._slots
+        if when.larger_than is not None:
+            self.counted = prepare([slot.segment for slot in slots], self.counted)
+            counts = zip(slots, counts_of(self.counted, self._counter, self._progress).tokens, strict=True)
+            slots = [slot for slot, count in counts if count + slot.segment.overhead > int(when.larger_than)]
+        elif when.names_one and when.id is not None:
+            return self._by_id.get(when.id, [])
+        if when.index is not None:
+            slots = [slot for slot in self._slots[when.index : when.index + 1] if slots is self._slots or slot in slots]
+        if not rule.is_forced:
+            slots = [slot for slot in slots if slot.segment.kind not in _COST_ROWS]
+        for holds in self._conditions(when):
+            slots = [slot for slot in slots if holds(slot.segment)]
+        return _first_and_last(slots, when.first, when.last)
+
+    def _conditions(self, when: When) -> list[Callable[[Segment], object]]:
+        """The cheapest first."""
+        conditions: list[Callable[[Segment], object]] = []
+        if when.kind is not None:
+            conditions.append(lambda segment: segment.kind is when.kind)
+        if when.pool is not None:
+            conditions.append(lambda segment: (segment.pool or "") == when.pool)
+        if (calls := when.older_than) is not None:
+            conditions.append(lambda segment: segment.age is not None and segment.age > calls)
+        for key in ("role", "tool", "id"):
+            if (glob := getattr(when, key)) is not None:
+                conditions.append(_named(key, glob, is_literal=bool(when.literal) or not has_wildcard(glob)))
+        if when.matches is not None:
+            search = Search(when.matches, self.counted._memory)
+            conditions.append(lambda segment: search.occurs_in(segment.data))
+        return conditions
+
+    @cached_property
+    def _by_id(self) -> dict[str | None, list[Slot]]:
+        slots: dict[str | None, list[Slot]] = {}
+        for slot in self._slots:
+            slots.setdefault(slot.segment.id, []).append(slot)
+        return slots
+
+    def _apply(self, slots: Sequence[Slot], number: int) -> None:
+        rule = self._rules[number]
+        changes = {key: value for key in _SEGMENT_KEYS if (value := getattr(rule, key)) is not None}
+        if rule.pool == "":
+            changes["pool"] = None
+        for slot in slots:
+            slot.rules.append(number)
+            slot.left_out = slot.left_out if rule.left_out is None else rule.left_out
+            if changes:
+                slot.change(**changes)
+
+    def _split(self, matched: Sequence[Slot], number: int, search: Search) -> None:
+        found = {
+            slot: matches
+            for slot in matched
+            if slot.segment.kind is not Kind.PASSAGE
+            and (matches := search.find_all(slot.segment.data))
+            and (self._guard is None or self._guard.may_split(slot, number))
+        }
+        if not found:
+            return
+        repeats = Multiset(slot.segment.id for slot in self._slots)
+        earlier: dict[str | None, list[Slot]] = {slot.segment.id: [] for slot in found}
+        for slot in self._slots:
+            if slot.segment.origin and slot.segment.origin.id in earlier:
+                earlier[slot.segment.origin.id].append(slot)
+        slots: list[Slot] = []
+        for position, slot in enumerate(self._slots):
+            if slot in found:
+                if slot.segment.id is None or repeats[slot.segment.id] > 1:
+                    # Passages find their way back by id.
+                    slot.change(id=f"{slot.segment.id or ''}@{position}")
+                pieces, new = split(slot, earlier.get(slot.segment.id, []), found[slot])
+                self._apply([passage for passage, _ in new], number)
+                for passage, match in new:
+                    self._score(passage, match, number)
+                slots += pieces
+                check_segment_count(len(slots))
+            elif not (slot.segment.origin and slot.segment.origin.id in earlier):
+                slots.append(slot)
+        self._slots = slots
+        vars(self).pop("_by_id", None)
+
+    def _score(self, passage: Slot, match: Found, number: int) -> None:
+        try:
+            if match.score is not None:
+                passage.change(score=parse_score(match.score))
+        except ConfigError:
+            self._warnings.add(number, "the group named score matched text that is no number, which was not used")
+
+    def _move_groups(self) -> None:
+        """A group lies in one pool, so it goes where the latest rule put any of its members."""
+        wishes: dict[str, dict[str | None, tuple[int, Slot]]] = {}
+        for slot in self._slots:
+            if (
+                slot.rules
+                and (group := slot.segment.group)
+                and (number := last_to_set(slot, self._rules, "pool")) is not None
+            ):
+                pools = wishes.setdefault(group, {})
+                if number >= pools.get(slot.segment.pool, (0,))[0]:
+                    pools[slot.segment.pool] = number, slot
+        moves = {}
+        for group, pools in wishes.items():
+            *losers, (_, winner) = sorted(pools.values(), key=lambda wish: wish[0])
+            moves[group] = winner.segment.pool
+            for number, loser in losers:
+                self._warnings.add(
+                    number,
+                    f"{loser.segment.role} is not in {_pool_name(loser)} where it stays or goes with "
+                    f"{winner.segment.role}: a group lies in one pool, and a later rule chose {_pool_name(winner)}",
+                )
+        for slot in self._slots if moves else ():
+            if slot.segment.group in moves and slot.segment.pool != moves[slot.segment.group]:
+                slot.change(pool=moves[slot.segment.group])
+
+    def _tie_passages(self) -> None:
+        """Passages are left out with the rest of their text, and a plain segment stays as long as its best one."""
+        for slot in (slot for slot in self._slots if slot.segment.origin):
+            for rest in self._by_id.get(slot.segment.needs, ()) if slot.segment.needs else ():
+                slot.left_out |= rest.left_out
+                is_free = self._guard is None and rest.segment.group is None
+                if is_free and not slot.left_out and standing(rest.segment) < standing(slot.segment):
+                    rest.change(priority=slot.segment.priority, score=slot.segment.score)
+
+
+def _named(key: str, glob: str, is_literal: bool) -> Callable[[Segment], object]:
+    name_of = attrgetter(key)
+    if is_literal:
+        return lambda segment: name_of(segment) == glob
+    matches = cache(glob_matcher(glob))
+    return lambda segment: (name := name_of(segment)) is not None and matches(name)
+
+
+def _first_and_last(slots: list[Slot], first: int | None, last: int | None) -> list[Slot]:
+    if first is None and last is None:
+        return slots
+    units = [slot if slot.segment.message is None else slot.segment.message for slot in slots]
+    distinct = list(dict.fromkeys(units))
+    chosen = set(distinct[0 if last is None else max(0, len(distinct) - last) : first])
+    return [slot for slot, unit in zip(slots, units, strict=True) if unit in chosen]
+
+
+def _pool_name(slot: Slot) -> str:
+    return f"pool {slot.segment.pool}" if slot.segment.pool else "no pool"

@@ -1,0 +1,132 @@
+"""From a policy's window, limit, reserve and margin to the figures of one fit."""
+
+from fractions import Fraction
+from typing import TYPE_CHECKING
+
+from tally_engine.assembly.config import FitConfig, check_floor
+from tally_engine.counting.counter import Counter
+from tally_engine.errors import CannotFitError, ConfigError
+from tally_engine.policy.policy import Policy
+from tally_engine.policy.settings import share
+from tally_engine.reading.files import located
+from tally_engine.values import Priority, Strategy
+from tally_engine.wording import unknown
+
+if TYPE_CHECKING:
+    from tally_engine.chat import Conversation
+
+DEFAULT_LIMIT = 4096
+LARGEST_MARGIN = Fraction(1, 10)
+
+
+def config_for(policy: Policy, counter: Counter, conversation: "Conversation | None") -> FitConfig:
+    answer, margin = int(policy.reserve or 0), policy.margin
+    if policy.limit is not None or (policy.window is None and conversation is None):
+        window, margin = int(policy.limit or DEFAULT_LIMIT) + answer, 0
+    else:
+        window = _window(policy, conversation)
+        if conversation and policy.reserve is None and (policy.window is None or holds_answer(policy)):
+            answer = _output_limit(conversation, window, is_given=policy.window is not None)
+    margin_share = share(margin) if isinstance(margin, str) else None
+    if margin is None:
+        margin_share = _usual_margin(counter, conversation)
+    _check_floors(policy, None)
+    with located(policy.places.get("reserve") or policy.places.get("window")):
+        fixed = margin if isinstance(margin, int) else 0
+        config = FitConfig(
+            counter,
+            window,
+            answer + fixed,
+            policy.truncate or (Strategy.COMPRESS if conversation else Strategy.NONE),
+            policy.pools,
+            step=int(policy.step) if policy.step else None,
+            compat=policy.compat,
+            floors=policy.floors,
+            margin=fixed,
+            margin_share=margin_share or None,
+        ).resized()
+    _check_floors(policy, config.input_limit)
+    return config
+
+
+def holds_answer(policy: Policy) -> bool:
+    return policy.window_holds_answer is not False
+
+
+def check_policy(policy: Policy) -> None:
+    """Refuse what could hold for no context at all."""
+    room = policy.limit if policy.window is None else policy.window
+    if isinstance(policy.window, int):
+        with located(policy.places.get("reserve") or policy.places.get("window")):
+            if (room := policy.window - int(policy.reserve or 0)) <= 0:
+                raise ConfigError(
+                    f"the reserve ({policy.reserve or 0}) must be smaller than the window ({policy.window})"
+                )
+    _check_floors(policy, room if isinstance(room, int) else None)
+    check_pools(policy)
+
+
+def check_pools(policy: Policy) -> None:
+    """A rule on one segment may wait for a pool that a flag declares, so it is checked only where it matches."""
+    for rule in policy.rules:
+        if rule.pool and rule.pool not in policy.pools and not rule.is_forced:
+            with located(rule.place):
+                raise ConfigError(undeclared(rule.pool, policy))
+
+
+def undeclared(pool: str, policy: Policy) -> str:
+    return f"{unknown('pool', pool, policy.pools)} (declare a pool under [pools], or with --pool {pool}=N)"
+
+
+def _check_floors(policy: Policy, limit: int | None) -> None:
+    total = 0
+    for pool in (pool for pool in {**policy.pools, **policy.floors} if pool in policy.floors):
+        total += policy.floors[pool]
+        with located(policy.places.get(f"pools.{pool}")):
+            check_floor(pool, policy.floors[pool], policy.pools)
+            if limit is not None and total > limit:
+                raise ConfigError(
+                    f"with that of pool {pool}, the floors come to {total:,}, above the input limit of {limit:,}"
+                )
+
+
+def _window(policy: Policy, conversation: "Conversation | None") -> int:
+    if isinstance(policy.window, int):
+        return policy.window
+    if conversation:
+        whole: int | None = conversation.window
+    else:
+        from tally_engine.chat.costs.catalog import listed_window
+
+        whole = listed_window(policy.model) if policy.model else None
+    with located(policy.places.get("window")):
+        if whole is None:
+            raise ConfigError(
+                f"a window of {policy.window} needs a model whose window is known; name one, or give tokens"
+            )
+    return int(whole * share(policy.window or "100%"))
+
+
+def _output_limit(conversation: "Conversation", window: int, is_given: bool) -> int:
+    asked = conversation.output_limit or 0
+    if asked >= window > 0:
+        counts = zip(conversation.segments, conversation.segments.counts(conversation.counter), strict=True)
+        pinned = sum(count + segment.overhead for segment, count in counts if segment.priority is Priority.PINNED)
+        whose = "the" if is_given else "the model's"
+        raise CannotFitError(
+            f"its output limit of {asked:,} leaves no room in {whose} window of {window:,}, so the request cannot fit "
+            f"({pinned:,} tokens are pinned); give a larger window or a smaller reserve",
+            asked + pinned - window,
+        )
+    return asked
+
+
+def _usual_margin(counter: Counter, conversation: "Conversation | None") -> Fraction:
+    if counter.exact:
+        return Fraction(0)
+    if conversation is None:
+        return LARGEST_MARGIN
+    from tally_engine.chat.costs.margins import undercount
+
+    measured = undercount(conversation)
+    return LARGEST_MARGIN if measured is None else min(measured, LARGEST_MARGIN)

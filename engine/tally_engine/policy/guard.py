@@ -1,0 +1,152 @@
+"""Keeping a request valid whatever the rules say. Each time that goes against a rule, there is a warning."""
+
+from collections.abc import Container, Iterable, Iterator, Sequence
+from functools import cached_property
+
+from tally_engine.assembly.segment import Segment, standing
+from tally_engine.chat.conversation import Conversation
+from tally_engine.chat.envelopes import settled
+from tally_engine.chat.json_values import path_name
+from tally_engine.chat.rounds import INSTRUCTIONS
+from tally_engine.policy.rule import Rule
+from tally_engine.policy.slots import Slot, Warnings, last_to_set
+from tally_engine.values import Kind, Priority, Strategy
+
+
+class Guard:
+    """A forced rule is let through, and the request is then checked when it is written."""
+
+    def __init__(self, conversation: Conversation, rules: Sequence[Rule], warnings: Warnings) -> None:
+        self._conversation = conversation
+        self._layout = conversation._source.layout
+        self._rules = rules
+        self._warnings = warnings
+
+    def may_split(self, slot: Slot, number: int) -> bool:
+        if not _is_plain_text(slot):
+            self._warnings.add(number, f"{slot.segment.role} is not split, since only plain text may be changed")
+        return _is_plain_text(slot)
+
+    def keep_valid(self, slots: Sequence[Slot]) -> bool:
+        """Undo or complete what rules did. Says whether every plan of the result is now sure to be valid."""
+        changed = [slot for slot in slots if slot.rules]
+        for slot in changed:
+            self._keep_whole(slot)
+            if self._is_required(slot):
+                self._keep_pinned(slot)
+        if left_out := [slot for slot in changed if slot.left_out]:
+            self._leave_out_together(left_out, {slot.segment.id: slot for slot in slots})
+        if self._conversation._source.dialect.user_first and any(not rule.is_forced for rule in self._rules):
+            self._keep_askers(slots)
+        is_forced = any(self._rules[number].is_forced for slot in changed for number in slot.rules)
+        unpinned = (s for s in changed if s.original.priority is Priority.PINNED is not s.segment.priority)
+        # Without any system message, a provider makes one of its own for the tools.
+        bare = (s for s in slots if s.segment.kind is Kind.PASSAGE and s.segment.age is None and not s.segment.needs)
+        return not (is_forced or left_out or any(unpinned) or any(bare))
+
+    def settled(
+        self, segments: Sequence[Segment], changed: Iterable[Slot], left_out: Container[int]
+    ) -> Sequence[Segment]:
+        return settled(self._conversation, segments, (slot.segment.message for slot in changed), left_out)
+
+    def _overruled(self, slot: Slot, key: str, warning: str) -> bool:
+        """Warn, unless the rule that set `key` is forced."""
+        number = last_to_set(slot, self._rules, key)
+        if number is None or self._rules[number].is_forced:
+            return False
+        self._warnings.add(number, warning)
+        return True
+
+    def _keep_whole(self, slot: Slot) -> None:
+        if slot.segment.truncate not in (None, Strategy.NONE) and not _is_plain_text(slot):
+            number = last_to_set(slot, self._rules, "truncate") or 0
+            self._warnings.add(number, f"{slot.segment.role} is not shortened, since only plain text may be changed")
+            slot.change(truncate=Strategy.NONE)
+
+    def _is_required(self, slot: Slot) -> bool:
+        number = slot.segment.message
+        is_pinned = slot.original.priority is Priority.PINNED
+        return is_pinned and number is not None and self._layout.messages[number].speaker not in INSTRUCTIONS
+
+    def _keep_pinned(self, slot: Slot) -> None:
+        is_question = slot.segment.message == self._layout.outline.question
+        what = "the question" if is_question else f"{slot.original.role} in the last exchange"
+        if slot.segment.priority is not Priority.PINNED and self._overruled(
+            slot, "priority", f"{what} stays pinned, since the request needs it"
+        ):
+            slot.change(priority=Priority.PINNED)
+        # The question can do without an attachment.
+        if slot.left_out and not (is_question and slot.segment.kind is Kind.MEDIA):
+            slot.left_out = not self._overruled(slot, "left_out", f"{what} is not left out, since the request needs it")
+
+    def _leave_out_together(self, left_out: Sequence[Slot], by_id: dict[str | None, Slot]) -> None:
+        for slot in (slot for slot in left_out if slot.left_out):
+            partners = [by_id[name] for name in self._rounds.get(slot.segment.id, ()) if name in by_id]
+            staying = [partner for partner in partners if not partner.left_out]
+            role = slot.segment.role
+            if slot.segment.kind is not Kind.TOOL_CALL and any(p.segment.kind is not Kind.TOOL_CALL for p in staying):
+                # The rest of its result still answers the call.
+                continue
+            if any(self._is_required(partner) or partner.segment.id in self._signed for partner in staying):
+                slot.left_out = not self._overruled(
+                    slot, "left_out", f"{role} is not left out where its call must stay"
+                )
+            elif staying and self._overruled(slot, "left_out", f"{role} is left out together with its call or result"):
+                for partner in staying:
+                    partner.left_out = True
+        for slot in (slot for slot in left_out if slot.left_out and slot.segment.id in self._signed):
+            reply = (by_id.get(name) for name in self._signed[slot.segment.id])
+            if any(other and not other.left_out for other in reply):
+                warning = f"signed {slot.segment.role} is not left out, since the rest of its reply needs it"
+                slot.left_out = not self._overruled(slot, "left_out", warning)
+
+    @cached_property
+    def _rounds(self) -> dict[str | None, list[str]]:
+        """For the id of each call and each part of its result, all of those ids."""
+        rounds: dict[str | None, list[str]] = {}
+        for result, call in self._layout.outline.calls.items():
+            members = rounds[path_name(result)] = rounds.setdefault(path_name(call.path), [path_name(call.path)])
+            members.append(path_name(result))
+        return rounds
+
+    @cached_property
+    def _signed(self) -> dict[str | None, list[str]]:
+        """For the id of each signed part, those of its reply."""
+        signed: dict[str | None, list[str]] = {}
+        for reply in self._layout.outline.replies:
+            parts = [part for member in reply.members for part in self._layout.messages[member].parts]
+            signed |= {path_name(p.path): [path_name(other.path) for other in parts] for p in parts if p.signed}
+        return signed
+
+    def _keep_askers(self, slots: Sequence[Slot]) -> None:
+        """Where a request must begin with the user, what they wrote stays for as long as a round that answers it."""
+        by_message: dict[int | None, list[Slot]] = {}
+        for slot in slots:
+            if not slot.left_out and slot.segment.kind is not Kind.PASSAGE:
+                by_message.setdefault(slot.segment.message, []).append(slot)
+        for asker, own, round_ in self._earlier_rounds(by_message):
+            if not any(slot.rules for slot in (*own, *round_)):
+                continue
+            best = max((slot.segment for slot in round_), key=standing)
+            if standing(best) > max(standing(slot.segment) for slot in own):
+                self._overruled(asker, "priority", "a user's message stays for as long as a tool round that answers it")
+                asker.change(priority=best.priority, score=best.score)
+            for slot in round_:
+                slot.change(needs=asker.segment.id)
+
+    def _earlier_rounds(
+        self, by_message: dict[int | None, list[Slot]]
+    ) -> Iterator[tuple[Slot, list[Slot], list[Slot]]]:
+        """Each reply that is not in its asker's group: the asker, that group, and the reply."""
+        outline = self._layout.outline
+        last_replies = {reply.asked_by: reply for reply in outline.replies}
+        for reply in outline.replies:
+            last, askers = last_replies[reply.asked_by], by_message.get(reply.asked_by)
+            if reply is not last and reply.asked_by not in (None, outline.question) and askers:
+                own = [*askers, *(slot for member in last.members for slot in by_message.get(member, ()))]
+                if round_ := [slot for member in reply.members for slot in by_message.get(member, ())]:
+                    yield askers[0], own, round_
+
+
+def _is_plain_text(slot: Slot) -> bool:
+    return slot.original.truncate is None or slot.original.kind is Kind.PASSAGE

@@ -1,0 +1,247 @@
+"""The one value that says how any context is to be fitted."""
+
+import os
+import warnings
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
+
+from tally_engine.assembly.config import COMPAT_0_8, Quotas
+from tally_engine.assembly.plan import Fitted
+from tally_engine.assembly.prepared import Prepared
+from tally_engine.assembly.segment import Segment
+from tally_engine.counters import load_counter, parse_counter
+from tally_engine.counting.counter import Counter
+from tally_engine.errors import ConfigError, TallyWarning
+from tally_engine.memory import Memory
+from tally_engine.policy import settings
+from tally_engine.policy.rule import Rule, merged
+from tally_engine.policy.settings import Settings, setting
+from tally_engine.reading.tables import FieldError
+from tally_engine.values import Strategy, StrategyName, to_bytes
+from tally_engine.wording import unknown
+
+if TYPE_CHECKING:
+    from tally_engine.chat import Conversation
+    from tally_engine.policy.result import FitResult
+
+_Request = TypeVar("_Request")
+_REPLACEABLE = ("pools", "rules")
+
+
+class FitOptions(TypedDict, total=False):
+    window: int | str | None
+    limit: int | str | None
+    reserve: int | str | None
+    margin: int | str | None
+    model: str | None
+    counter: str | Path | Counter | None
+    format: str | None
+
+
+def _margin(value: object) -> int | str:
+    if (margin := settings.tokens_or_share(value)) == "100%":
+        raise ConfigError("a margin of 100% leaves no room")
+    return 0 if margin == "0%" else margin
+
+
+def _counter(counter: object) -> str | Path | Counter:
+    return counter if isinstance(counter, Path | Counter) else parse_counter(settings.text(counter))
+
+
+def _compat(value: object) -> str:
+    if str(value) != COMPAT_0_8:
+        raise ConfigError(unknown("rule set", str(value), [COMPAT_0_8]))
+    return COMPAT_0_8
+
+
+def _replaces(names: Collection[str]) -> tuple[str, ...] | None:
+    for name in names:
+        if name not in _REPLACEABLE:
+            raise ConfigError(unknown("part", str(name), _REPLACEABLE))
+    return tuple(sorted(set(names))) or None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Policy(Settings):
+    """How to fit any request or list of segments. It holds no data, and any thread may use it.
+
+    Every setting may be left unsaid, so policies lie over each other as layers. A bad value is a `ConfigError`.
+
+    >>> policy = Policy.parse('limit = 10')
+    >>> turns = [{"role": role, "content": "Hello there"} for role in ("user", "assistant", "user")]
+    >>> fitted, plan = policy.fit(turns)
+    >>> len(fitted), plan.used
+    (1, 9)
+    """
+
+    #: The input and the answer together: tokens, or a share of the model's window such as `"80%"`.
+    window: int | str | None = setting(int | str, settings.tokens_or_share)
+    #: In place of a window, the input alone.
+    limit: int | str | None = setting(int | str, settings.positive_tokens("the input limit"))
+    #: Room for the answer. By default it is the request's output limit, which a smaller reserve lowers.
+    reserve: int | str | None = setting(int | str, settings.tokens)
+    #: Room in a window for the error of an estimate: tokens, or a share of what is left for the input.
+    margin: int | str | None = setting(int | str, _margin)
+    #: If false, a window that is given reserves nothing by itself, and the output limit is never changed.
+    window_holds_answer: bool | None = setting(bool, settings.switch)
+    truncate: StrategyName | None = setting(str, Strategy.parse)
+    step: int | str | None = setting(int | str, settings.positive_tokens("the step"))
+    #: A counter, its name, or the `Path` of a vocabulary file.
+    counter: str | Path | Counter | None = setting(str, _counter)
+    #: In place of the one that a request names.
+    model: str | None = setting(str, settings.text)
+    compat: str | None = setting(str | float, _compat)
+    #: What joins plain segments. With one, it is the joined text that must fit.
+    separator: str | bytes | None = setting(str, to_bytes)
+    #: The parts in which this layer stands in place of those below it, instead of adding to them.
+    replaces: Collection[Literal["pools", "rules"]] | None = setting(list[str], _replaces)
+    #: Quotas, in borrowing order.
+    pools: Mapping[str, int] = field(default_factory=dict)
+    floors: Mapping[str, int] = field(default_factory=dict)
+    #: In order. A later rule wins, key by key.
+    rules: Sequence[Rule] = ()
+    #: For errors, where each setting was written. A pool's is under `pools.NAME`.
+    places: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.window is not None and self.limit is not None:
+            raise FieldError("limit", "give window or limit, not both")
+        if not all(isinstance(rule, Rule) for rule in self.rules):
+            raise ConfigError("rules must be Rule values")
+        vars(self).update(pools=Quotas(self.pools), floors=Quotas(sorted(self.floors.items())), rules=tuple(self.rules))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {own.name: getattr(self, own.name) for own in fields(self)}
+
+    @staticmethod
+    def load(source: str | os.PathLike[str]) -> "Policy":
+        """The policy in a file, or the preset of that name. A tally.toml's inputs are ignored.
+
+        A missing file, a misspelt key, a bad pattern, a loop of `extends` or floors above the limit are each a
+        `ConfigError` that names the line.
+
+        >>> Policy.load("drop-oldest").margin
+        0
+        """
+        from tally_engine.policy.files import PolicyFile
+
+        return PolicyFile.load(source).checked()
+
+    @staticmethod
+    def parse(text: str | bytes) -> "Policy":
+        """The policy in TOML text, with errors as from `load`. Paths in it start from the working directory."""
+        from tally_engine.policy.files import PolicyFile
+
+        return PolicyFile(to_bytes(text)).checked()
+
+    def to_toml(self) -> str:
+        """Text that `parse` reads as an equal policy. A `Counter` object has no name there, and is a `ConfigError`.
+
+        >>> print(Policy(window="32k", pools={"docs": 2000}).to_toml(), end="")
+        window = 32000
+        <BLANKLINE>
+        [pools]
+        docs = 2000
+        """
+        from tally_engine.policy.files import PolicyFile
+
+        return PolicyFile(b"").rewritten(self)
+
+    @overload
+    def fit(self, request: "Conversation", **options: Unpack[FitOptions]) -> Fitted[Any]: ...
+    @overload
+    def fit(self, request: Iterator[Segment], **options: Unpack[FitOptions]) -> Fitted[list[Segment]]: ...
+    @overload
+    def fit(self, request: _Request, **options: Unpack[FitOptions]) -> Fitted[_Request]: ...
+    def fit(self, request: Any, **options: Unpack[FitOptions]) -> Fitted[Any]:
+        """A valid request that fits, in the types that came in, and its plan. For segments, those that entered.
+
+        `window`, `limit`, `reserve`, `margin`, `model` and `counter` override the policy's own for this call, and
+        `format` insists on a request's format. Messages and counts are remembered by content, so the next call of a
+        conversation costs little. The request is never changed.
+
+        If what is pinned in a request is too large, that is a `CannotFitError`. A rule that could not be applied as
+        it is written gives a `TallyWarning` or, where no valid request would result, a `ConfigError`.
+        """
+        from tally_engine.policy.context import context_of
+
+        overrides: dict[str, Any] = dict(options)
+        format = overrides.pop("format", None)
+        policy = Policy(**overrides).over(self) if overrides else self
+        counter = self._counter if policy.counter == self.counter else policy._counter
+        result = context_of(request, format, policy.model, counter, self._memory).fit(policy)
+        output = result.output()
+        for warning in (*result.segments.warnings, *result.output_warnings, *_doubts(result)):
+            warnings.warn(warning, TallyWarning, stacklevel=2)
+        if result.context.conversation is None and isinstance(request, tuple | Prepared):
+            output = type(request)(output)
+        return Fitted(output, result.plan)
+
+    def over(self, base: "Policy") -> "Policy":
+        """This layer over `base`: its settings win, and its pools and rules come after those of `base`.
+
+        >>> Policy(limit=500).over(Policy(window=8000, step=100))
+        Policy(limit=500, step=100)
+        """
+        given = self.given()
+        replaced = given.pop("replaces", ())
+        if given.keys() & {"window", "limit"}:
+            given |= {"window": self.window, "limit": self.limit}
+        below = replace(base, pools={}, floors={}) if "pools" in replaced else base
+        floors = {**below.floors, **self.floors}
+        stale = {*given, *(f"pools.{pool}" for pool in self.floors)}
+        return replace(
+            base,
+            **given,
+            pools={**below.pools, **self.pools},
+            floors={pool: floor for pool, floor in floors.items() if floor},
+            rules=self.rules if "rules" in replaced else (*base.rules, *self.rules),
+            places={key: place for key, place in base.places.items() if key not in stale} | dict(self.places),
+        )
+
+    def changes_from(self, base: "Policy") -> "Policy":
+        """The least layer that gives this policy when it lies over `base`. No layer can unsay a setting."""
+        given = {name: value for name, value in self.given().items() if value != getattr(base, name)}
+        adds_pools = list(self.pools)[: len(base.pools)] == list(base.pools)
+        adds_rules = self.rules[: len(base.rules)] == base.rules
+        below = base if adds_pools else Policy()
+        floors = dict.fromkeys(below.floors, 0) | dict(self.floors)
+        given["replaces"] = [
+            part for part, adds in zip(_REPLACEABLE, (adds_pools, adds_rules), strict=True) if not adds
+        ]
+        return Policy(
+            **given,
+            pools={pool: quota for pool, quota in self.pools.items() if quota != below.pools.get(pool)},
+            floors={pool: floor for pool, floor in floors.items() if floor != below.floors.get(pool, 0)},
+            rules=self.rules[len(base.rules) :] if adds_rules else self.rules,
+        )
+
+    def with_rule(self, rule: Rule) -> "Policy":
+        """This policy with one more rule, which wins over the others."""
+        return replace(self, rules=(*self.rules, rule))
+
+    def with_merged_rules(self) -> "Policy":
+        """The same policy in fewer rules: those for the same segments become one, where that changes nothing."""
+        return replace(self, rules=merged(self.rules))
+
+    @cached_property
+    def _memory(self) -> Memory:
+        return Memory()
+
+    @cached_property
+    def _counter(self) -> Counter | None:
+        return None if self.counter is None else load_counter(self.counter)
+
+
+def _doubts(result: "FitResult") -> Iterator[str]:
+    """What a screen would show, and a program must be told."""
+    policy, conversation = result.policy, result.context.conversation
+    if conversation is None:
+        if result.plan.overflow:
+            yield "what is pinned is over the input limit, so the segments do not fit"
+    elif policy.limit is None and not isinstance(policy.window, int) and conversation._known_window() is None:
+        yield f"the model's window is not known, so it is taken as {conversation.window:,} tokens; give a window"

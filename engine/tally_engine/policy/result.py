@@ -1,0 +1,109 @@
+"""What one fit of a context gave."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from tally_engine.advice.explain import Explanation, explain
+from tally_engine.advice.fixes import Fix, find_fixes
+from tally_engine.assembly.plan import Plan
+from tally_engine.errors import ConfigError
+from tally_engine.policy.budget import holds_answer
+from tally_engine.policy.policy import Policy
+from tally_engine.policy.segment_set import SegmentSet
+from tally_engine.values import Action
+
+if TYPE_CHECKING:
+    from tally_engine.policy.context import Context
+    from tally_engine.wire import WireFit
+
+
+@dataclass(frozen=True, eq=False)
+class FitResult:
+    """A plan, with what is needed to send it, explain it and mend it. `Context.fit` makes it."""
+
+    plan: Plan
+    #: The segments as the rules left them. A `wire` row at the end of the plan is not among them.
+    segments: SegmentSet
+    #: If a chat template or a separator makes a wire of the segments.
+    wire: "WireFit | None"
+    policy: Policy
+    context: "Context" = field(repr=False)
+    _is_safe: bool = field(repr=False)
+
+    def output(self) -> Any:
+        """The request that is sent or, for segments, a list of those that entered.
+
+        A request that overflows is a `CannotFitError`. One that a rule made invalid is a `ConfigError` with its line.
+        """
+        if self.context.conversation is None:
+            survivors = self.plan.survivors()
+            return survivors[:-1] if len(self.plan.segments) > len(self.segments.positions) else survivors
+        with self.context._blaming_a_rule(self.policy):
+            return self._request()
+
+    @property
+    def output_warnings(self) -> tuple[str, ...]:
+        """What to know before `output()` is sent. `segments.warnings` has those about rules."""
+        conversation = self.context.conversation
+        if conversation is None or self.policy.limit is not None:
+            return ()
+        from tally_engine.chat.fitting import answer_warning
+
+        warning = answer_warning(self.plan, self._lowered_limit or conversation.output_limit)
+        return (warning,) if warning else ()
+
+    def explain(self, index: int) -> Explanation:
+        """As `tally_engine.explain`, and it names the rules behind the segment's settings."""
+        explanation = explain(self.plan, index)
+        if explanation.index >= len(self.segments.positions):
+            return explanation
+        keys_of: dict[int, list[str]] = {}
+        for key, number in self.segments.set_by(self.segments.positions[explanation.index]).items():
+            keys_of.setdefault(number, []).append(key)
+        credits = [self._credit(number, keys) for number, keys in sorted(keys_of.items())]
+        return replace(explanation, details=(*credits, *explanation.details))
+
+    def fixes(self, index: int, pulse: Callable[[], object] = lambda: None) -> Iterator[Fix]:
+        """As `find_fixes`, less any that would not work as a change of the policy, or would make a request invalid."""
+        segment = self.plan.segments[index]
+        for fix in find_fixes(self.plan, index, pulse):
+            # Without a conversation or passages, rules change nothing but what the fix says.
+            if self.context.conversation is None and segment.origin is None:
+                yield fix
+                continue
+            pulse()
+            try:
+                fixed = self.context._try(self.context.with_fix(self.policy, fix, segment))
+                if self.context.conversation and not (fixed._is_safe and fixed._lowered_limit is None):
+                    fixed._request()
+            except ConfigError:
+                continue
+            if fixed.plan.rows[index].action is Action.KEPT and not fixed.plan.overflow:
+                yield fix
+
+    @property
+    def _lowered_limit(self) -> int | None:
+        conversation, answer = self.context.conversation, self.plan.config.answer
+        asked = conversation.output_limit or 0 if conversation else 0
+        return answer if holds_answer(self.policy) and 0 < answer < asked else None
+
+    def _request(self) -> Any:
+        from tally_engine.chat.fitting import write_request
+
+        assert self.context.conversation is not None
+        return write_request(
+            self.context.conversation,
+            self.plan,
+            is_safe=self._is_safe,
+            is_wire=self.wire is not None,
+            answer=self._lowered_limit,
+        )
+
+    def _credit(self, number: int, keys: list[str]) -> str:
+        rule = self.segments.rules[number]
+        name = f"Rule {number + 1}" + (f" ({rule.place})" if rule.place else "")
+        deeds = ["split it out of its text"] if "split" in keys else []
+        if settings := [key for key in keys if key not in ("split", "left_out")]:
+            deeds.append(f"set its {', '.join(settings[:-1])}{' and ' if settings[1:] else ''}{settings[-1]}")
+        return f"{name} {' and '.join(deeds) or 'put it back'}."

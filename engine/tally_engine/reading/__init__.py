@@ -1,0 +1,36 @@
+"""Reading what people save and type, with errors that name the place.
+
+The names in `__all__` are the public interface. Submodules are not.
+"""
+
+from tally_engine.errors import InputError
+from tally_engine.reading.files import MOST_FILE_BYTES, Files, as_text, check_file_size, decode, located, shown
+from tally_engine.reading.json_lines import json_document, json_records
+from tally_engine.reading.numbers import parse_score, parse_tokens
+from tally_engine.reading.segment_list import MOST_SEGMENTS, check_segment_count, numbered_segments
+from tally_engine.reading.tables import FieldError, checked, parsed
+from tally_engine.reading.toml import TomlFile
+from tally_engine.values import check_name
+
+__all__ = [
+    "MOST_FILE_BYTES",
+    "MOST_SEGMENTS",
+    "FieldError",
+    "Files",
+    "InputError",
+    "TomlFile",
+    "as_text",
+    "check_file_size",
+    "check_name",
+    "check_segment_count",
+    "checked",
+    "decode",
+    "json_document",
+    "json_records",
+    "located",
+    "numbered_segments",
+    "parse_score",
+    "parse_tokens",
+    "parsed",
+    "shown",
+]

@@ -1,0 +1,52 @@
+"""Small pieces of English, so that a program words its figures and errors as the engine does."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tally_engine.assembly.plan import Plan
+
+__all__ = ["listed", "named", "plural", "score_text", "unknown"]
+
+_MOST_LISTED = 3
+
+
+def plural(number: int, noun: str) -> str:
+    """`plural(1200, "token")` is `1,200 tokens`."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def ordinal(number: int) -> str:
+    suffix = "th" if number % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
+    return f"{number:,}{suffix}"
+
+
+def score_text(score: float) -> str:
+    """The shortest text that reads back as this very score."""
+    return repr(score).removesuffix(".0")
+
+
+def named(plan: "Plan", index: int) -> str:
+    """A segment by its index and role, such as `#7 refund-policy`."""
+    return f"#{index} {plan.segments[index].role}"
+
+
+def listed(plan: "Plan", indexes: Sequence[int]) -> str:
+    """The first few of these segments by name, and how many more there are."""
+    names = ", ".join(named(plan, index) for index in indexes[:_MOST_LISTED])
+    more = len(indexes) - _MOST_LISTED
+    return f"{names} and {more:,} more" if more > 0 else names
+
+
+def unknown(what: str, word: str, known: Iterable[str]) -> str:
+    """The message for a word that is none of `known`. It names the nearest ones."""
+    from difflib import get_close_matches
+
+    choices = {choice.lower(): choice for choice in map(str, known)}
+    near = get_close_matches(word.lower(), choices, n=3)
+    if near:
+        return f"unknown {what} {word!r}; did you mean {' or '.join(repr(choices[n]) for n in near)}?"
+    if not choices:
+        return f"unknown {what} {word!r}; there are none"
+    listed = ", ".join(list(choices.values())[:12])
+    return f"unknown {what} {word!r}; choose from {listed}{', …' if len(choices) > 12 else ''}"

@@ -1,0 +1,89 @@
+"""A policy's rules, each with what it matches."""
+
+from dataclasses import dataclass
+
+from rich.text import Text
+
+from tally_engine.wording import plural
+from tally_screens.drawing.columns import Cell, Column, Table, digits, plain
+from tally_screens.drawing.palette import FATE_WIDTH, Palette
+from tally_screens.drawing.segments import preview, tokens_text
+from tally_screens.model.listing import Listing
+from tally_screens.model.whatif import conditions_text, settings_text
+
+_NOTHING = "∅ nothing"
+
+
+@dataclass(frozen=True)
+class RuleUsage:
+    listing: Listing
+    #: For each rule, the tokens that its segments ask for, and those that are in the window.
+    tokens: list[tuple[int, int]]
+
+
+def usage_by_rule(listing: Listing) -> RuleUsage:
+    """It reads the row of every match, so it belongs off the UI thread."""
+    tokens = []
+    for positions in listing.fitted.segments.matches:
+        rows = [row for position in positions if (row := listing.entry(position).row)]
+        tokens.append((sum(row.original_tokens for row in rows), sum(row.tokens for row in rows)))
+    return RuleUsage(listing, tokens)
+
+
+def rule_table(usage: RuleUsage, palette: Palette) -> Table:
+    segment_set, figure = usage.listing.fitted.segments, max(5, digits(usage.listing.demand))
+
+    def cells(number: int) -> list[Cell]:
+        rule, matches, (asked, used) = segment_set.rules[number], len(segment_set.matches[number]), usage.tokens[number]
+        words = Text.assemble(
+            plain(conditions_text(rule.when)), ("  →  ", palette.muted), plain(settings_text(rule), palette.accent)
+        )
+        words.append_text(plain(f"  {rule.place or 'not saved'}", palette.muted))
+        if not matches:
+            return [str(number + 1), Text(_NOTHING, palette.warning), "", "", words]
+        return [
+            str(number + 1),
+            f"{matches:,}",
+            f"{asked:,}",
+            Text(f"{used:,}", palette.warning if used < asked else ""),
+            words,
+        ]
+
+    columns = [
+        Column("#", len(str(len(usage.tokens))), right=True),
+        Column("matches", len(_NOTHING), right=True),
+        Column("asked", figure, right=True),
+        Column("in", figure, right=True),
+        Column("rule"),
+    ]
+    return Table.of(columns, len(usage.tokens), cells, "There are no rules yet. Press a to add one.")
+
+
+def rules_title(usage: RuleUsage) -> str:
+    matches = usage.listing.fitted.segments.matches
+    idle = sum(not positions for positions in matches)
+    return plural(len(matches), "rule") + (f" · {idle:,} with no match here" if idle else "")
+
+
+def match_table(listing: Listing, number: int, palette: Palette) -> Table:
+    """The segments that one rule matched."""
+    segment_set = listing.fitted.segments
+    positions = segment_set.matches[number]
+
+    def cells(at: int) -> list[Cell]:
+        entry = listing.entry(positions[at])
+        row, segment = entry.row, segment_set.segments[entry.position]
+        words = Text.assemble(plain(entry.role), "  ", plain(preview(segment.data), palette.muted))
+        age = "-" if segment.age is None else f"{segment.age:,}"
+        index, tokens = (str(row.index), tokens_text(row)) if row else ("", "")
+        return [index, palette.fate(row.action if row else None), entry.priority, age, tokens, words]
+
+    columns = [
+        Column("#", len(str(listing.size)), right=True),
+        Column("fate", FATE_WIDTH),
+        Column("priority", 8),
+        Column("age", 5, right=True),
+        Column("tokens", 2 * digits(listing.demand) + 1, right=True),
+        Column("role"),
+    ]
+    return Table.of(columns, len(positions), cells, "It matches nothing here. It may well match in another request.")

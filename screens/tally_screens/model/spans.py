@@ -1,0 +1,77 @@
+"""A text in paragraphs that can be found from any offset, so that its size does not matter."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from tally_engine import Action, Row, Strategy
+from tally_engine.wording import plural
+from tally_screens.model.listing import Entry
+
+# A line without end is broken at multiples of this.
+_LONGEST = 1024
+_REST_OF_A_WORD = re.compile(rb"[^ \n]{0,80}[ \n]")
+_REST_OF_A_CHARACTER = re.compile(rb"[\x80-\xbf]{0,3}")
+
+
+class Tone(Enum):
+    ENTERED = auto()
+    MARKER = auto()
+    #: Our own words, between the parts of the text.
+    DIVIDER = auto()
+    LOST = auto()
+
+
+@dataclass(frozen=True)
+class Span:
+    tone: Tone
+    data: bytes
+
+    def paragraph_end(self, start: int) -> int:
+        block = start - start % _LONGEST
+        for stop in (block + _LONGEST, block + 2 * _LONGEST):
+            if (newline := self.data.find(b"\n", start, stop)) >= 0:
+                return newline + 1
+            if stop >= len(self.data):
+                break
+            if self._breaks_at(stop):
+                return self._edge(stop)
+        return len(self.data)
+
+    def paragraph_start(self, offset: int) -> int:
+        """Where the paragraph that holds the byte at `offset` starts."""
+        block = offset - offset % _LONGEST
+        start = self.data.rfind(b"\n", max(0, block - 2 * _LONGEST), offset) + 1
+        breaks = (self._edge(at) for at in (block, block - _LONGEST) if self._breaks_at(at))
+        return max([start, *(edge for edge in breaks if edge <= offset)])
+
+    def _breaks_at(self, offset: int) -> bool:
+        return offset > 0 and self.data.find(b"\n", offset - _LONGEST, offset) < 0
+
+    def _edge(self, offset: int) -> int:
+        word = _REST_OF_A_WORD.match(self.data, offset)
+        return (word or _REST_OF_A_CHARACTER.match(self.data, offset)).end()  # type: ignore[union-attr]
+
+
+def spans_of(entry: Entry) -> list[Span]:
+    row, data = entry.row, entry.segment.data if entry.segment else b""
+    if entry.segment is None:
+        return [_divider("a report does not record the text")]
+    if not isinstance(row, Row):
+        spans = [_divider("left out"), Span(Tone.LOST, data)]
+    elif row.action is Action.DROPPED:
+        spans = [_divider("✗ dropped: none of this entered the window"), Span(Tone.LOST, data)]
+    elif (cut := row.cut) is None:
+        spans = [Span(Tone.ENTERED, data)]
+    else:
+        kept, lost = Span(Tone.ENTERED, data[cut.start : cut.stop]), plural(cut.omitted, "token")
+        if cut.strategy is Strategy.HEAD:
+            spans = [Span(Tone.LOST, data[: cut.start]), _divider(f"✂ cut here: {lost} above are lost"), kept]
+        else:
+            after = [_divider(f"✂ cut here: {lost} below are lost"), Span(Tone.LOST, data[cut.stop :])]
+            spans = [kept, Span(Tone.MARKER, cut.marker.strip()), *after]
+    return [span for span in spans if span.data] or [_divider("no text")]
+
+
+def _divider(words: str) -> Span:
+    return Span(Tone.DIVIDER, words.encode())

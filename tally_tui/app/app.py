@@ -1,0 +1,231 @@
+"""The app: intents and changed files in, snapshots out."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from textual import on
+from textual.app import App, ComposeResult, SystemCommand
+from textual.binding import Binding
+from textual.screen import Screen
+from textual.widgets import Static
+
+import tally_screens
+from tally_engine import TallyError
+from tally_screens import intents
+from tally_screens.base import SnapshotScreen, say, screen_named
+from tally_screens.model.safe import visible
+from tally_screens.model.snapshot import Snapshot
+from tally_screens.model.whatif import what_if_for
+from tally_tui.app.homes import screens_for
+from tally_tui.app.watching import Watcher
+from tally_tui.app.worker import Crashed, Progressed, SnapshotReady
+from tally_tui.app.workspace import Workspace
+from tally_tui.inputs.invocation import Invocation
+from tally_tui.session import Session
+
+if TYPE_CHECKING:
+    from tally_tui.app.exporter import Exporter
+
+_PATIENCE_SECONDS = 0.3
+
+
+class TallyApp(App[str]):
+    """It exits with a message if the inputs could never be read."""
+
+    TITLE = "tally"
+    CSS_PATH = Path(tally_screens.__file__).with_name("common.tcss")
+    BINDINGS = [Binding("ctrl+c", "quit", "Quit", show=False, priority=True)]
+
+    def __init__(self, session: Session, *, offer_samples: bool = False) -> None:
+        super().__init__()
+        self.animation_level = "none"
+        self.workspace = Workspace(session, self.post_message)
+        self.watcher = Watcher(lambda: self.workspace.read_again(), self._watch_failed)
+        self._offer_samples = offer_samples
+        self._not_live: str | None = None
+        self._quitting: Screen[None] | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether the snapshot on screen answers the latest request, and no errand is left."""
+        return (
+            len(self.screen_stack) > 1
+            and (self.workspace.answered is self.workspace.request or self._offer_samples)
+            and not self.workspace.worker.has_errands
+        )
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.workspace.snapshot
+
+    @property
+    def exporter(self) -> "Exporter":
+        from tally_tui.app.exporter import Exporter
+
+        return Exporter(self, self.workspace)
+
+    def compose(self) -> ComposeResult:
+        """The first frame. Everything else loads behind it."""
+        yield Static(f" tally  {visible(self.snapshot.title)}", markup=False)
+
+    def on_mount(self) -> None:
+        self.call_after_refresh(self._start)
+
+    def _start(self) -> None:
+        self.run_worker(self.watcher.run())
+        self.set_interval(_PATIENCE_SECONDS, self._show_busy_if_slow)
+        if self._offer_samples:
+            from tally_screens.samples import SamplesScreen
+            from tally_tui.samples_index import samples
+
+            self.push_screen(SamplesScreen(samples()))
+        else:
+            self.push_screen(screen_named("inspector")(self.snapshot))
+            self.workspace.ask()
+
+    def on_unmount(self) -> None:
+        self.workspace.worker.stop()
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        for binding in screen.commands() if isinstance(screen, SnapshotScreen) else ():
+            run = partial(self.call_later, self.simulate_key, binding.key)
+            yield SystemCommand(binding.tooltip.removesuffix("."), f"Key: {self.get_key_display(binding)}", run)
+        yield from (command for command in super().get_system_commands(screen) if command.title == "Theme")
+
+    async def action_quit(self) -> None:
+        """Asked twice, it quits whatever is unsaved."""
+        if not (self.workspace.has_changes and self.snapshot.plan) or self.screen is self._quitting:
+            self.exit()
+            return
+        self._quitting = self.exporter.quit_dialog()
+        self.push_screen(self._quitting)
+
+    def on_snapshot_ready(self, message: SnapshotReady) -> None:
+        if message.request.invocation.paths != self.workspace.request.invocation.paths:
+            return
+        snapshot, first = message.snapshot, not self.snapshot.is_read
+        if first and not snapshot.is_read:
+            self.exit(snapshot.stale)
+            return
+        if message.watched:
+            self.watcher.follow(message.watched)
+        self.workspace.answered, self.workspace.policy_text = message.request, message.policy_text
+        self.workspace.awaited_since = None if message.request is self.workspace.request else time.monotonic()
+        self._show(snapshot)
+        if first:
+            self._go_home()
+        elif snapshot.stale and self.workspace.request.invocation.turn:
+            # A log that was shortened or replaced may never have that turn again.
+            self.workspace.ask(invocation=replace(self.workspace.request.invocation, turn=None))
+
+    def on_progressed(self, message: Progressed) -> None:
+        self.workspace.awaited_since = None
+        if isinstance(self.screen, SnapshotScreen):
+            self.screen.show_progress((message.done, message.total))
+
+    def on_crashed(self, message: Crashed) -> None:
+        if not isinstance(message.error, MemoryError):
+            raise RuntimeError("the worker failed") from message.error
+        self.exit("out of memory")
+
+    def on_amend(self, intent: intents.Amend) -> None:
+        workspace, snapshot = self.workspace, self.snapshot
+        if snapshot.base is None or snapshot.context is None:
+            return
+        try:
+            changed = intent.change(workspace.history.present.over(snapshot.base), snapshot.context)
+            snapshot.context.config(changed)
+        except TallyError as error:
+            say(self, f"Not changed: {error}.", bad=True)
+            return
+        if not workspace.has_changes:
+            workspace.policy_text_then = workspace.policy_text
+        if workspace.history.do(what_if_for(changed, snapshot)):
+            workspace.ask()
+
+    def on_rewind(self, intent: intents.Rewind) -> None:
+        history = self.workspace.history
+        moves = {"undo": history.undo, "redo": history.redo, "reset": history.reset}
+        if moves[intent.how]():
+            self.workspace.ask()
+        else:
+            say(self, f"There is nothing to {intent.how}.")
+
+    def on_look(self, intent: intents.Look) -> None:
+        self.workspace.ask(view=intent.view, retry_0_8=self.workspace.request.retry_0_8)
+
+    def on_toggle_baseline(self) -> None:
+        self.workspace.ask(baseline=self.snapshot.listing if self.workspace.request.baseline is None else None)
+
+    def on_retry_old_rules(self) -> None:
+        self.workspace.ask(retry_0_8=True)
+
+    def on_use_key(self, intent: intents.UseKey) -> None:
+        invocation = self.workspace.request.invocation
+        self.workspace.ask(invocation=replace(invocation, proof=replace(invocation.proof, key=intent.key.encode())))
+
+    def on_choose(self, intent: intents.Choose) -> None:
+        place: dict[str, Any] = intent.place
+        if "record" in place:
+            # Segment ids are places in one record, and mean something else in the next.
+            what_if = self.workspace.history.present
+            self.workspace.history.do(
+                replace(what_if, rules=[r for r in what_if.rules if r.place or not r.when.names_one])
+            )
+            place = {"turn": None} | place
+        self.workspace.ask(invocation=replace(self.workspace.request.invocation, **place))
+        if place.get("record"):
+            self.push_screen(screen_named("inspector")(replace(self.snapshot, listing=None, order=(), lost_rows=())))
+
+    def on_open(self, intent: intents.Open) -> None:
+        """The samples stay below, for Escape. Changes last until another one is opened."""
+        if any(isinstance(screen, SnapshotScreen) for screen in self.screen_stack):
+            return
+        invocation = Invocation((intent.path,))
+        old = self.workspace
+        old.worker.stop()
+        history = old.history if invocation.paths == old.request.invocation.paths else None
+        self.workspace, self._offer_samples = Workspace(Session(invocation), self.post_message, history), False
+        self.push_screen(screen_named("inspector")(self.snapshot))
+        self.workspace.ask()
+
+    @on(intents.Save)
+    @on(intents.Export)
+    @on(intents.Copy)
+    @on(intents.NameProof)
+    def _export(self, intent: intents.Save | intents.Export | intents.Copy | intents.NameProof) -> None:
+        self.exporter.serve(intent)
+
+    def _show_busy_if_slow(self) -> None:
+        """A key whose answer takes long must not look ignored."""
+        since = self.workspace.awaited_since
+        if since and time.monotonic() - since > _PATIENCE_SECONDS and self.snapshot.is_read:
+            self.on_progressed(Progressed(0, 0))
+
+    def _go_home(self) -> None:
+        """Until the inputs are read, their kind is not known, and the inspector stands in for their own screen."""
+        home, *above = screens_for(self.snapshot)
+        stand_in = next((screen for screen in self.screen_stack if isinstance(screen, SnapshotScreen)), None)
+        if stand_in is None or (isinstance(stand_in, home) and not above):
+            return
+        while self.screen is not stand_in:
+            self.pop_screen()
+        if not isinstance(stand_in, home):
+            self.switch_screen(home(self.snapshot))
+        for screen in above:
+            self.push_screen(screen(self.snapshot))
+
+    def _show(self, snapshot: Snapshot) -> None:
+        self.workspace.snapshot = replace(snapshot, not_live=self._not_live)
+        for screen in self.screen_stack:
+            if isinstance(screen, SnapshotScreen):
+                screen.show(self.snapshot)
+
+    def _watch_failed(self, cause: str | None) -> None:
+        if cause != self._not_live:
+            self._not_live = cause
+            self._show(self.snapshot)

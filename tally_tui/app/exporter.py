@@ -1,0 +1,245 @@
+"""The dialogs that save, export and copy. Files are touched only on the worker's thread."""
+
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeVar
+
+from textual.app import App
+
+from tally_engine import TallyError
+from tally_engine.reading import InputError, check_name, shown
+from tally_screens import intents
+from tally_screens.base import say
+from tally_screens.dialogs import Menu, Page, Prompt
+from tally_screens.drawing.columns import plain
+from tally_screens.verify import ask_for_key
+from tally_tui.app.history import History
+from tally_tui.app.workspace import Workspace
+from tally_tui.export.command_line import command_line
+from tally_tui.export.exports import Outputs, packed_files, proof_files, write_files
+from tally_tui.export.files import write_atomically
+from tally_tui.export.saving import after_saving, save_warnings, saved_text
+from tally_tui.export.snippet import python_snippet
+from tally_tui.inputs.invocation import Invocation, ProofFiles
+from tally_tui.inputs.kinds import CONFIG_NAME
+from tally_tui.inputs.proof import name_proof_files
+from tally_tui.samples_index import copy_sample, is_sample
+from tally_tui.session import Session
+
+_Result = TypeVar("_Result")
+_MOST_LINES_SHOWN = 200
+_LONGEST_LINE_SHOWN = 2000
+
+
+def _path(text: str) -> Path:
+    if not text.strip() or "\0" in text:
+        raise InputError("type a path")
+    return Path(text.strip()).expanduser().absolute()
+
+
+class Exporter:
+    """Serves one intent, for the what-ifs as they stood when it was made."""
+
+    def __init__(self, app: App[Any], workspace: Workspace) -> None:
+        self._app = app
+        self._workspace = workspace
+        self._what_if = workspace.history.present
+
+    def serve(self, intent: intents.Save | intents.Export | intents.Copy | intents.NameProof) -> None:
+        match intent:
+            case intents.NameProof():
+                self._name_proof()
+            case _ if self._workspace.snapshot.stale:
+                say(self._app, "Not while the plan is stale: mend the files first.", bad=True)
+            case intents.Save():
+                self.save()
+            case intents.Export("packed"):
+                self._export_packed()
+            case intents.Export("sealed"):
+                self._seal()
+            case intents.Export():
+                self._export_proof()
+            case intents.Copy("python"):
+                self._errand(partial(python_snippet, what_if=self._what_if), partial(self._copy, "Python"))
+            case intents.Copy():
+                self._copy_command()
+
+    def quit_dialog(self) -> Menu:
+        choices: list[tuple[str, Callable[[], object]]] = [
+            ("Quit without saving", self._app.exit),
+            ("Save, then quit", lambda: self.save(then=self._app.exit)),
+            ("Stay", lambda: None),
+        ]
+        return Menu("Quit", choices, "Your changes are not saved. Press q again to quit anyway.")
+
+    def save(self, then: Callable[[], object] = lambda: None) -> None:
+        workspace = self._workspace
+
+        def choose(path: Path | None) -> None:
+            if path is None:
+                self._ask("Save", "The policy file to create.", CONFIG_NAME, partial(self._save, then, False))
+            elif is_sample(path):
+                hint = "The samples stay as they are. Name a new folder for a copy with your changes."
+                self._ask("Save a copy", hint, path.absolute().parent.name, partial(self._save_copy, then, path))
+            elif workspace.has_changes and workspace.policy_text != workspace.policy_text_then:
+                question = (
+                    f"{shown(path)} has changed since you began. Your changes would replace what it says of them."
+                )
+                self._confirm(question, "Save over it", partial(self._save, then, True, path))
+            else:
+                self._save(then, True, path)
+
+        def own_file(session: Session) -> Path | None:
+            path = session.inputs.saved_in.path if session.inputs.saved_in else None
+            return path if path and not session.disk.is_stream(path) else None
+
+        self._errand(own_file, choose)
+
+    def _save(self, then: Callable[[], object], is_own: bool, path: Path) -> None:
+        seen, old = self._workspace.policy_text, self._workspace.request.invocation
+
+        def draft(session: Session) -> Outputs:
+            if is_own and session.disk.read(path) != seen:
+                raise InputError(f"{shown(path)} has just changed, so nothing was saved; look, and save again")
+            replaceable = frozenset([path] if is_own else [])
+            return Outputs(
+                {path: saved_text(session, self._what_if, path)}, replaceable, save_warnings(session, self._what_if)
+            )
+
+        self._write(draft, partial(self._reopen, after_saving(old, path), then), agreed=is_own)
+
+    def _save_copy(self, then: Callable[[], object], path: Path, folder: Path) -> None:
+        def copy(session: Session) -> Invocation:
+            invocation, own = copy_sample(path.parent, folder, session.invocation), folder / path.name
+            write_atomically(own, saved_text(Session(invocation), self._what_if, own))
+            return after_saving(invocation, own)
+
+        def copied(invocation: Invocation) -> None:
+            say(self._app, f"Wrote {shown(folder / path.name)}.")
+            self._reopen(invocation, then)
+
+        self._errand(copy, copied)
+
+    def _reopen(self, invocation: Invocation, then: Callable[[], object]) -> None:
+        self._workspace.history = History()
+        self._workspace.read_again(invocation=invocation)
+        then()
+
+    def _export_packed(self) -> None:
+        def export(path: Path) -> None:
+            self._write(lambda session: packed_files(session, self._what_if, path))
+
+        self._ask(
+            "Export what fitted",
+            "The file to write.",
+            "packed.json" if self._workspace.snapshot.chat_state else "packed.txt",
+            export,
+        )
+
+    def _export_proof(self, key: bytes | None = None, key_id: str | None = None) -> None:
+        def export(folder: Path) -> None:
+            names = ProofFiles(folder / "report.txt", folder / "digest.txt", folder / "seal.txt" if key else None, key)
+            self._write(lambda session: proof_files(session, self._what_if, names, key_id), lambda: self._check(names))
+
+        files = "report.txt, digest.txt and seal.txt" if key else "report.txt and digest.txt"
+        here = Path(self._workspace.snapshot.proof.names.get("report", "report.txt")).parent
+        self._ask("Export", f"The folder for {files}.", "." if is_sample(here) else str(here), export)
+
+    def _seal(self) -> None:
+        def parse(key_id: str) -> str | None:
+            if key_id:
+                check_name("key id", key_id)
+            return key_id or None
+
+        def ask_for_id(key: str) -> None:
+            hint = "A name for the key, written into the seal. It may be empty."
+            self._app.push_screen(Prompt("Key id", hint, parse, partial(self._export_proof, key.encode())))
+
+        self._app.push_screen(ask_for_key(ask_for_id))
+
+    def _name_proof(self) -> None:
+        def parse(text: str) -> list[Path]:
+            try:
+                return [_path(word) for word in shlex.split(text) or [""]]
+            except ValueError as error:
+                raise InputError(str(error).lower()) from None
+
+        def read(paths: list[Path]) -> None:
+            self._errand(lambda session: name_proof_files(paths, session.disk), self._check)
+
+        hint = "The report, the digest and perhaps the seal, in any order."
+        self._app.push_screen(Prompt("Files to check", hint, parse, read, "report.txt digest.txt"))
+
+    def _check(self, names: ProofFiles) -> None:
+        request = self._workspace.request
+        invocation = replace(request.invocation, proof=names.over(request.invocation.proof))
+        self._workspace.read_again(invocation=invocation)
+
+    def _copy_command(self) -> None:
+        def offer(line: str | None) -> None:
+            if line is None:
+                question = "Flags cannot remove or reorder a file's pools, nor change its rules."
+                self._confirm(
+                    question,
+                    "Save first, then copy",
+                    lambda: self.save(lambda: Exporter(self._app, self._workspace)._copy_command()),
+                )
+            else:
+                self._copy("Command line", line)
+
+        self._errand(partial(command_line, what_if=self._what_if), offer)
+
+    def _copy(self, title: str, text: str) -> None:
+        self._app.copy_to_clipboard(text)
+        lines = text.splitlines()
+        more = [f"… and {len(lines) - _MOST_LINES_SHOWN:,} more lines"] if len(lines) > _MOST_LINES_SHOWN else []
+        shortened = (line[:_LONGEST_LINE_SHOWN] + ("…" if len(line) > _LONGEST_LINE_SHOWN else "") for line in lines)
+        page = [plain(line) for line in (*islice(shortened, _MOST_LINES_SHOWN), *more)]
+        self._app.push_screen(Page(f"{title} · sent to the terminal's clipboard", page))
+
+    def _write(
+        self, make: Callable[[Session], Outputs], then: Callable[[], object] = lambda: None, *, agreed: bool = False
+    ) -> None:
+        """Write the files, asking first if that would replace any."""
+
+        def attempt(session: Session) -> tuple[Outputs, list[Path]]:
+            files = make(session)
+            return files, write_files(files, session, overwrite=agreed)
+
+        def report(result: tuple[Outputs, list[Path]]) -> None:
+            files, in_the_way = result
+            if in_the_way:
+                question = f"{_names(dict.fromkeys(in_the_way))}: there already."
+                self._confirm(question, "Overwrite", lambda: self._write(make, then, agreed=True))
+                return
+            say(self._app, " ".join([f"Wrote {_names(files.contents)}.", *files.warnings]))
+            then()
+
+        self._errand(attempt, report)
+
+    def _errand(self, work: Callable[[Session], _Result], then: Callable[[_Result], object]) -> None:
+        app = self._app
+
+        def errand(session: Session) -> None:
+            try:
+                result = work(session)
+            except TallyError as error:
+                app.call_later(partial(say, app, str(error), bad=True))
+            else:
+                app.call_later(then, result)
+
+        self._workspace.worker.run_errand(errand)
+
+    def _ask(self, title: str, hint: str, value: str, accept: Callable[[Path], object]) -> None:
+        self._app.push_screen(Prompt(title, hint, _path, accept, value))
+
+    def _confirm(self, question: str, words: str, act: Callable[[], object]) -> None:
+        self._app.push_screen(Menu("Are you sure?", [("Cancel", lambda: None), (words, act)], question))
+
+
+def _names(paths: Mapping[Path, object]) -> str:
+    return ", ".join(map(shown, paths))

@@ -1,0 +1,115 @@
+"""The one thread that reads, counts and fits."""
+
+import os
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from textual.message import Message
+
+from tally_screens.model.snapshot import Snapshot
+from tally_tui.inputs.disk import WatchedPaths
+from tally_tui.session import Session
+from tally_tui.snapshots import Request, Snapshots
+
+_SECONDS_BETWEEN_PROGRESS = 0.25
+_NICENESS = 10
+
+
+@dataclass
+class SnapshotReady(Message):
+    request: Request
+    snapshot: Snapshot
+    #: None unless the files were read for it.
+    watched: WatchedPaths | None
+    #: The policy's file as it was read.
+    policy_text: bytes | None
+
+
+@dataclass
+class Progressed(Message):
+    done: int
+    total: int
+
+
+@dataclass
+class Crashed(Message):
+    error: BaseException
+
+
+class _Stopped(Exception):
+    pass
+
+
+class Worker:
+    """Takes only the latest request. It is a daemon, so quitting never waits for a count."""
+
+    def __init__(self, session: Session, post: Callable[[Message], object]) -> None:
+        self._snapshots = Snapshots(session)
+        self._post = post
+        self._wake = threading.Condition()
+        self._request: Request | None = None
+        self._errands: deque[Callable[[Session], object]] = deque()
+        self._stopped = False
+        self._last_word = 0.0
+        self._read: object = None
+        threading.Thread(target=self._run, daemon=True).start()
+
+    @property
+    def has_errands(self) -> bool:
+        return bool(self._errands)
+
+    def submit(self, request: Request) -> None:
+        with self._wake:
+            self._request = request
+            self._wake.notify()
+
+    def run_errand(self, errand: Callable[[Session], object]) -> None:
+        """Unlike a request, an errand is never passed over."""
+        with self._wake:
+            self._errands.append(errand)
+            self._wake.notify()
+
+    def stop(self) -> None:
+        with self._wake:
+            self._stopped = True
+            self._wake.notify()
+
+    def _run(self) -> None:
+        # On Linux this lowers only this thread, and those that count for it, so keys come first.
+        if sys.platform == "linux":
+            os.nice(_NICENESS)
+        try:
+            while True:
+                with self._wake:
+                    self._wake.wait_for(lambda: self._request or self._errands or self._stopped)
+                    request, self._request = self._request, None
+                if self._stopped:
+                    return
+                if request:
+                    self._answer(request)
+                while self._errands:
+                    self._errands[0](self._snapshots.session)
+                    self._errands.popleft()
+        except _Stopped:
+            return
+        except BaseException as error:
+            self._post(Crashed(error))
+
+    def _answer(self, request: Request) -> None:
+        self._last_word = time.monotonic()
+        snapshot, session = self._snapshots.take(request, self._progress), self._snapshots.session
+        file = None if snapshot.stale else session.inputs.saved_in
+        read, self._read = self._read, (request.reading, request.invocation)
+        watched = None if read == self._read else session.disk.watched
+        self._post(SnapshotReady(request, snapshot, watched, file.data if file else None))
+
+    def _progress(self, done: int, total: int) -> None:
+        if self._stopped:
+            raise _Stopped
+        if time.monotonic() - self._last_word > _SECONDS_BETWEEN_PROGRESS:
+            self._last_word = time.monotonic()
+            self._post(Progressed(done, total))

@@ -1,0 +1,115 @@
+"""`count`, `encode` and `decode`."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+import tally_engine as tally
+from tally_engine.reading import InputError, located, shown
+from tally_engine.reading import decode as decode_text
+from tally_screens.model.listing import Listing
+from tally_screens.model.safe import visible
+from tally_tui.commands.flags import COUNTER_FLAGS, INPUT_FLAGS, POLICY_FLAG, PREAMBLE, command, json_flag, named_policy
+from tally_tui.commands.output import complain, warn, write, write_json, write_users_bytes
+from tally_tui.facts import command_notes, provider_count, totals
+from tally_tui.inputs.disk import STDIN, Disk
+from tally_tui.inputs.invocation import Invocation
+from tally_tui.session import Session
+
+_BOUNDLESS = 10**14
+_ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"})
+
+
+def _read(invocation: Invocation) -> tuple[Session, Listing]:
+    """The inputs whole. Here `--text` and `--file` are the text alone, with no system prompt before it."""
+    sources = tuple(source for source in invocation.sources if source is not PREAMBLE)
+    session = Session(replace(invocation, sources=sources))
+    listing = session.fit(
+        tally.Policy(limit=_BOUNDLESS, reserve=0, pools=dict.fromkeys(session.policy().pools, _BOUNDLESS))
+    )
+    warn(command_notes(session, listing))
+    return session, listing
+
+
+def _with_tokens(counter: tally.Counter) -> Any:
+    if not hasattr(counter, "encode"):
+        raise InputError(f"the counter {counter.name} has no tokens to show; choose a vocabulary")
+    return counter
+
+
+def _with_pieces(counter: tally.Counter) -> tally.BpeCounter:
+    if not isinstance(counter, tally.BpeCounter):
+        raise InputError(f"the counter {counter.name} has no pieces to show; choose cl100k_base or o200k_base")
+    return counter
+
+
+@command(*INPUT_FLAGS)
+@json_flag
+@click.option("--explain", is_flag=True, help="List each pre-tokenized piece with its count.")
+def count(invocation: Invocation, as_json: bool, explain: bool) -> None:
+    """Print how many tokens the inputs hold."""
+    session, listing = _read(invocation)
+    plan = listing.fitted.plan
+    counter, segments, chat_state = plan.config.counter, plan.segments, session.inputs.chat_state
+    if chat_state and chat_state.conversation and not as_json:
+        complain(
+            "note",
+            " ".join(
+                [f"{provider_count(chat_state) or chat_state.conversation.label}.", *chat_state.conversation.reasons]
+            ),
+        )
+    counts = [row.tokens for row in plan.rows]
+    pieces = [piece for segment in segments for piece in _with_pieces(counter).pieces(segment.data)] if explain else []
+    # A template may leave out what it has no place for, so a wire can be smaller than its parts.
+    total = listing.wire.tokens if listing.wire else sum(counts)
+    if total < sum(counts):
+        warn([f"this is the wire's count; its parts add up to {sum(counts):,}"])
+    if as_json:
+        result: dict[str, object] = {"counter": counter.name, "exact": counter.exact, "total": total}
+        result["segments"] = [{"role": s.role, "tokens": tokens} for s, tokens in zip(segments, counts, strict=True)]
+        if explain:
+            result["pieces"] = [{"text": p.data.decode(errors="replace"), "tokens": p.tokens} for p in pieces]
+        write_json(result | totals(listing))
+    elif explain:
+        lines = [f"piece\t{p.tokens}\t{visible(p.data.decode(errors='replace').translate(_ESCAPES))}\n" for p in pieces]
+        if overhead := sum(segment.overhead for segment in segments):
+            lines.append(f"overhead\t{overhead}\n")
+        write("".join(lines) + f"total\t{total}\n")
+    else:
+        write(f"{total}\n")
+
+
+@command(*INPUT_FLAGS)
+def encode(invocation: Invocation) -> None:
+    """Print the token ids, on one line for each segment."""
+    result = _read(invocation)[1].fitted
+    tokens = _with_tokens(result.plan.config.counter)
+    for segment in result.segments.present:
+        write(" ".join(map(str, tokens.encode(segment.data))) + "\n")
+
+
+@command(POLICY_FLAG, *COUNTER_FLAGS, takes_paths=False)
+@click.argument("ids", nargs=-1)
+@click.option("--text", metavar="IDS", help="The ids as one argument.")
+@click.option("--file", type=click.Path(readable=False, path_type=Path), metavar="FILE", help="A file of ids.")
+def decode(invocation: Invocation, ids: tuple[str, ...], text: str | None, file: Path | None) -> None:
+    """Print the bytes that token ids stand for.
+
+    Without ids, or with -, they are read from standard input.
+    """
+    disk = Disk()
+    typed = " ".join([*(word for word in ids if word != "-"), text or ""])
+    if file or "-" in ids or (not ids and text is None):
+        data = disk.read(file or STDIN)
+        with located(shown(file or STDIN)):
+            typed += " " + decode_text(data)
+    words = re.findall(r"[^\s,\[\]]+", typed)
+    for word in words:
+        if not re.fullmatch("[0-9]{1,18}", word):
+            raise InputError(f"{word[:40]!r} is no token id")
+    write_users_bytes(
+        _with_tokens(tally.load_counter(named_policy(invocation, disk).counter, disk)).decode(map(int, words))
+    )

@@ -1,0 +1,111 @@
+"""`fit`, `digest` and `pack`."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from tally_engine import Action, Plan, Policy, Report, ReportRow, Row, TallyError
+from tally_engine.reading import located
+from tally_engine.wording import listed
+from tally_screens.model.listing import Listing
+from tally_tui.commands.flags import INPUT_FLAGS, command, json_flag
+from tally_tui.commands.output import warn, write, write_json, write_users_bytes
+from tally_tui.export.files import refuse_inputs, write_atomically
+from tally_tui.export.packing import NEWLINE
+from tally_tui.export.packing import pack as packed
+from tally_tui.facts import command_notes, totals
+from tally_tui.inputs.invocation import Invocation
+from tally_tui.inputs.select import select
+from tally_tui.session import Session
+
+
+def fitted(invocation: Invocation) -> tuple[Session, Plan]:
+    session = Session(invocation)
+    warn(command_notes(session, session.fit()))
+    return session, session.plan()
+
+
+@command(*INPUT_FLAGS)
+@json_flag
+@click.option("--require", multiple=True, metavar="ROLE", help="Exit with 1 unless these segments are whole.")
+@click.option(
+    "--fail-on",
+    multiple=True,
+    type=click.Choice(["overflow", "drop", "cut"], case_sensitive=False),
+    help="Exit with 1 if this happens. Repeatable.",
+)
+def fit(invocation: Invocation, as_json: bool, require: tuple[str, ...], fail_on: tuple[str, ...]) -> None:
+    """Print the report: what was kept, cut and dropped."""
+    session, plan = fitted(invocation)
+    failures = [*_unmet(session.fit(), require), *_happened(plan, fail_on)]
+    if as_json:
+        loans = {"loans": [asdict(loan) for loan in plan.loans]}
+        write_json(_report_json(plan.report) | loans | totals(session.fit()))
+    else:
+        write_users_bytes(plan.render().encode())
+    if failures:
+        raise TallyError("; ".join(failures))
+
+
+@command(*INPUT_FLAGS)
+def digest(invocation: Invocation) -> None:
+    """Print the digest: hashes of the report and of what fitted."""
+    write(fitted(invocation)[1].render_digest())
+
+
+@command(*INPUT_FLAGS)
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON list of the texts.")
+@click.option("-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help="Write to this file.")
+def pack(invocation: Invocation, as_json: bool, output: Path | None) -> None:
+    """Print what fitted: the texts in order, or a valid request.
+
+    With --separator or an hf: counter, the fit tightens until the joined text fits. Otherwise the texts are
+    just those of `tally fit`, joined by newlines, with a warning if that is over the limit.
+    """
+    session = Session(invocation)
+    policy, joins = session.policy(), not as_json and session.inputs.chat_state is None
+    is_wire = joins and policy.separator is None and str(policy.counter).startswith("hf:")
+    listing = session.fit(Policy(separator=NEWLINE if is_wire else None))
+    data, warnings = packed(listing.fitted, as_list=as_json)
+    warn([*command_notes(session, listing), *warnings])
+    if output is None or str(output) == "-":
+        write_users_bytes(data)
+    else:
+        refuse_inputs(output, session.disk.watched.files)
+        write_atomically(output, data)
+
+
+def _unmet(listing: Listing, selectors: tuple[str, ...]) -> Iterator[str]:
+    for selector in selectors:
+        with located("--require"):
+            positions = select(selector, listing.segment_set.segments if listing.segment_set else ())
+        unmet = [position for position in positions if listing.actions[position] is not Action.KEPT]
+        if unmet:
+            row = listing.entry(unmet[0]).row
+            fate = f"#{row.index} was {row.reason}" if row else "it is left out"
+            yield f"{selector} is required whole, but {fate}" + (f" (and {len(unmet) - 1:,} more)" if unmet[1:] else "")
+
+
+def _happened(plan: Plan, events: tuple[str, ...]) -> Iterator[str]:
+    if "overflow" in events and plan.overflow:
+        yield f"overflow: what cannot be dropped is {plan.excess:,} over the input limit"
+    for event, action, verb in (("drop", Action.DROPPED, "dropped"), ("cut", Action.TRUNCATED, "cut")):
+        if event in events and (indexes := [index for index, fate in enumerate(plan.actions) if fate is action]):
+            yield f"{verb}: {listed(plan, indexes)}"
+
+
+def _report_json(report: Report) -> dict[str, object]:
+    header = ("counter", "exact", "window", "reserve", "input_limit", "used", "pinned", "overflow")
+    return {name: getattr(report, name) for name in header} | {
+        "excess": report.excess or 0,
+        "pools": [asdict(pool) for pool in report.pools],
+        "segments": [row_json(row) for row in report.rows],
+    }
+
+
+def row_json(row: ReportRow) -> dict[str, object]:
+    names = ("index", "role", "priority", "pool", "action", "tokens", "original_tokens", "omitted", "reason")
+    own = {"id": row.segment.id, "score": row.segment.score} if isinstance(row, Row) else {}
+    return {name: getattr(row, name) for name in names} | own
