@@ -30,8 +30,8 @@ class RulesScreen(BudgetScreen):
         Binding("enter", "choose", "Select", show=False, tooltip="Edit the rule, or go to the segment."),
         Binding("a", "add", "Add", tooltip="Add a rule."),
         Binding("x,delete", "remove", "Remove", tooltip="Remove the rule."),
-        Binding("K", "move(-1)", "Earlier", key_display="K J", tooltip="Move the rule earlier or later."),
-        Binding("J", "move(1)", "Earlier"),
+        Binding("K", "move(-1)", "Move", key_display="K J", tooltip="Move the rule earlier or later."),
+        Binding("J", "move(1)", "Move"),
         Binding("s", "save", "Save", tooltip="Save the policy."),
     ]
 

@@ -53,7 +53,7 @@ class Lineup:
             pool_places.setdefault(segments[leader].pool, []).append(place)
             if leader in self._groups or leader in self.anchored:
                 members = self.members(place)
-                frees[place] = 0 if leader in self.anchored else sum(self.costs[m] for m in members)
+                frees[place] = 0 if leader in self.anchored else sum(map(self.costs.__getitem__, members))
                 for member in members:
                     self.places[member] = place
 
@@ -92,16 +92,22 @@ class Lineup:
                 groups.setdefault(segment.group, []).append(index)
         if not groups:
             return
-        last = {segments[index].group: index for index in self.leaders}
-        self.leaders = [i for i in self.leaders if segments[i].group is None or last[segments[i].group] == i]
+        names = [segment.group for segment in segments]
+        last = dict(zip(map(names.__getitem__, self.leaders), self.leaders, strict=True))
+        loose = set(self.leaders)
+        self.leaders = [index for index in self.leaders if (name := names[index]) is None or last[name] == index]
         for name, members in groups.items():
-            if len({segments[member].pool for member in members}) > 1:
-                raise ConfigError(f"the members of group {name!r} must all be in one pool")
-            if name in last:
-                loose = tuple(m for m in members if segments[m].priority is not Priority.PINNED)
-                self._groups[last[name]] = loose
-                if len(loose) < len(members):
-                    self.anchored.add(last[name])
+            pool = segments[members[0]].pool
+            for member in members:
+                if segments[member].pool != pool:
+                    raise ConfigError(f"the members of group {name!r} must all be in one pool")
+            if name not in last:
+                continue
+            if loose.issuperset(members):
+                self._groups[last[name]] = tuple(members)
+            else:
+                self._groups[last[name]] = tuple(filter(loose.__contains__, members))
+                self.anchored.add(last[name])
 
     def _follow_needs(self, segments: Sequence[Segment]) -> None:
         """A victim goes before one that it needs, and one that must stay keeps what it needs."""

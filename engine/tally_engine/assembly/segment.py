@@ -1,6 +1,6 @@
 """A piece of context that competes for room."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, NamedTuple, TypedDict, Unpack
 
@@ -97,18 +97,28 @@ class Segment:
         assign(self, "origin", origin)
 
 
-_SETTERS = {slot.name: getattr(Segment, slot.name).__set__ for slot in fields(Segment)}
-_values_of = attrgetter(*_SETTERS)
+class _Unfrozen:
+    """A segment while it is copied. A frozen one takes its values five times slower."""
+
+    __slots__ = Segment.__slots__
+
+
+_values_of = attrgetter(*_Unfrozen.__slots__)
 
 
 def altered(segment: Segment, **changes: Any) -> Segment:
     """As `dataclasses.replace`, for values that have been checked already. It is several times faster."""
-    copy = object.__new__(Segment)
-    for assign, value in zip(_SETTERS.values(), _values_of(segment), strict=False):
-        assign(copy, value)
-    for name, value in changes.items():
-        _SETTERS[name](copy, value)
-    return copy
+    new: Any = _Unfrozen()
+    # fmt: off
+    (
+        new.role, new.priority, new.data, new.pool, new.score, new.id, new.overhead, new.truncate, new.group,
+        new.kind, new.tool, new.age, new.message, new.needs, new.origin,
+    ) = _values_of(segment)
+    # fmt: on
+    for name in changes:
+        setattr(new, name, changes[name])
+    new.__class__ = Segment
+    return new  # type: ignore[no-any-return]
 
 
 def standing(segment: Segment) -> tuple[int, float]:

@@ -85,10 +85,15 @@ def loosely_parsed(text: str) -> Any:
 
 
 def check_depth(value: object) -> None:
-    level = [value]
+    level: list[Any] = [[value]]
     for _ in range(DEEPEST + 1):
-        nested = [item for item in level if isinstance(item, (dict, list))]
-        if not nested:
+        # Most values are text, and that test is the quickest.
+        level = [
+            child
+            for item in level
+            for child in (item.values() if isinstance(item, dict) else item)
+            if type(child) is not str and isinstance(child, (dict, list))
+        ]
+        if not level:
             return
-        level = [child for item in nested for child in (item.values() if isinstance(item, dict) else item)]
     raise FormatError(f"the JSON is nested more than {DEEPEST} levels deep")

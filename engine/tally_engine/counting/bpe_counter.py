@@ -1,5 +1,6 @@
 """The exact counters: a vocabulary behind the `Counter` interface."""
 
+import threading
 from collections.abc import Iterable, Sequence
 from functools import cache
 
@@ -12,6 +13,7 @@ from tally_engine.counting.vocab import CL100K, O200K, Vocab, bundled_vocab
 from tally_engine.values import to_bytes
 
 _SMALLEST_INDEXED = 2048
+_LOADING = threading.Lock()
 
 
 class BpeCounter(Counter):
@@ -63,6 +65,12 @@ def o200k() -> BpeCounter:
     return _bundled(O200K)
 
 
-@cache
 def _bundled(name: str) -> BpeCounter:
+    # Threads that start together would each load a table of their own.
+    with _LOADING:
+        return _load_bundled(name)
+
+
+@cache
+def _load_bundled(name: str) -> BpeCounter:
     return cl100k(bundled_vocab(name))

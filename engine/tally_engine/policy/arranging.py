@@ -7,7 +7,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from tally_engine.assembly.prepared import Prepared, counts_of, prepare
-from tally_engine.assembly.segment import Segment, standing
+from tally_engine.assembly.segment import Segment, altered, standing
 from tally_engine.counting.cache import Progress
 from tally_engine.counting.counter import Counter
 from tally_engine.errors import ConfigError
@@ -47,6 +47,8 @@ class Arranger:
         self._rules, self._counter, self._conversation, self._progress = rules, counter, conversation, progress
         self._warnings = Warnings(rules)
         self._slots = [Slot(segment, segment) for segment in counted]
+        #: In the order in which rules did so.
+        self._given_a_pool: list[Slot] = []
         self._guard = None
         if conversation is not None:
             from tally_engine.policy.guard import Guard
@@ -116,13 +118,14 @@ class Arranger:
     def _apply(self, slots: Sequence[Slot], number: int) -> None:
         rule = self._rules[number]
         changes = {key: value for key in _SEGMENT_KEYS if (value := getattr(rule, key)) is not None}
-        if rule.pool == "":
-            changes["pool"] = None
+        if rule.pool is not None:
+            changes["pool"] = rule.pool or None
+            self._given_a_pool += slots
         for slot in slots:
             slot.rules.append(number)
             slot.left_out = slot.left_out if rule.left_out is None else rule.left_out
             if changes:
-                slot.change(**changes)
+                slot.segment = altered(slot.segment, **changes)
 
     def _split(self, matched: Sequence[Slot], number: int, search: Search) -> None:
         found = {
@@ -165,29 +168,19 @@ class Arranger:
 
     def _move_groups(self) -> None:
         """A group lies in one pool, so it goes where the latest rule put any of its members."""
-        wishes: dict[str, dict[str | None, tuple[int, Slot]]] = {}
-        for slot in self._slots:
-            if (
-                slot.rules
-                and (group := slot.segment.group)
-                and (number := last_to_set(slot, self._rules, "pool")) is not None
-            ):
-                pools = wishes.setdefault(group, {})
-                if number >= pools.get(slot.segment.pool, (0,))[0]:
-                    pools[slot.segment.pool] = number, slot
-        moves = {}
-        for group, pools in wishes.items():
-            *losers, (_, winner) = sorted(pools.values(), key=lambda wish: wish[0])
-            moves[group] = winner.segment.pool
-            for number, loser in losers:
+        last_chosen = {slot.segment.group: slot for slot in self._given_a_pool}
+        last_chosen.pop(None, None)
+        for slot in self._slots if last_chosen else ():
+            winner = last_chosen.get(slot.segment.group)
+            if winner is None or slot.segment.pool == winner.segment.pool:
+                continue
+            if slot.rules and (number := last_to_set(slot, self._rules, "pool")) is not None:
                 self._warnings.add(
                     number,
-                    f"{loser.segment.role} is not in {_pool_name(loser)} where it stays or goes with "
+                    f"{slot.segment.role} is not in {_pool_name(slot)} where it stays or goes with "
                     f"{winner.segment.role}: a group lies in one pool, and a later rule chose {_pool_name(winner)}",
                 )
-        for slot in self._slots if moves else ():
-            if slot.segment.group in moves and slot.segment.pool != moves[slot.segment.group]:
-                slot.change(pool=moves[slot.segment.group])
+            slot.segment = altered(slot.segment, pool=winner.segment.pool)
 
     def _tie_passages(self) -> None:
         """Passages are left out with the rest of their text, and a plain segment stays as long as its best one."""

@@ -38,7 +38,8 @@ class Guard:
             self._leave_out_together(left_out, {slot.segment.id: slot for slot in slots})
         if self._conversation._source.dialect.user_first and any(not rule.is_forced for rule in self._rules):
             self._keep_askers(slots)
-        is_forced = any(self._rules[number].is_forced for slot in changed for number in slot.rules)
+        forced = {number for number, rule in enumerate(self._rules) if rule.is_forced}
+        is_forced = bool(forced) and any(not forced.isdisjoint(slot.rules) for slot in changed)
         unpinned = (s for s in changed if s.original.priority is Priority.PINNED is not s.segment.priority)
         # Without any system message, a provider makes one of its own for the tools.
         bare = (s for s in slots if s.segment.kind is Kind.PASSAGE and s.segment.age is None and not s.segment.needs)

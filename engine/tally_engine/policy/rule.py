@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -51,7 +52,7 @@ class When(Settings):
         if not (self.literal and any(map(has_wildcard, (self.role, self.tool, self.id)))):
             object.__setattr__(self, "literal", None)
 
-    @property
+    @cached_property
     def names_one(self) -> bool:
         """Whether it names a single segment, by id or index, and asks nothing else."""
         said = self.given().keys() - {"literal"}

@@ -109,7 +109,9 @@ def settings_text(rule: Rule) -> str:
         "left_out": "left out" if rule.left_out else "put back",
         "force": "forced",
     }
-    return ", ".join(special.get(key) or f"{key} {value}" for key, value in rule.given().items()) or "sets nothing"
+    # A pattern is long, so it comes last.
+    settings = sorted(rule.given().items(), key=lambda setting: setting[0] == "split")
+    return ", ".join(special.get(key) or f"{key} {value}" for key, value in settings) or "sets nothing"
 
 
 def _pool_changes(base: Policy, policy: Policy) -> Iterator[str]:

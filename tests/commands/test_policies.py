@@ -1,0 +1,116 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from tally_engine import Policy, chat
+from tests.support import SAMPLES, write
+
+REQUEST, SERVICE = SAMPLES / "agent-run/request.json", SAMPLES / "answer-service"
+POLICY = """window = "4k"
+
+[[rule]]
+when = { role = "tool:query" }
+priority = "newest"
+
+[[rule]]
+when = { tool = "x" }
+score = 1
+"""
+
+
+def test_every_command_gives_what_the_library_gives(run):
+    write({"p.toml": POLICY})
+    flags = REQUEST, "--policy", "p.toml"
+    fitted, plan = Policy.load("p.toml").fit(json.loads(REQUEST.read_bytes()))
+    assert plan.config.answer == 1024
+    assert (run("fit", *flags).out, run("digest", *flags).out) == (plan.render(), plan.render_digest())
+    assert (run("pack", *flags).json, run("pack", *flags).err) == (fitted, "")
+    assert run("pack", REQUEST, "p.toml").json == fitted
+    assert run("count", *flags).out == f"{plan.demand}\n"
+    assert "Rule 1 (p.toml: line 3) set its priority." in run("why", "tool:query", *flags).out
+    assert "∅ nothing" in run("show", *flags).out.splitlines()[-1]
+    write({"report": plan.render(), "digest": plan.render_digest()})
+    assert run("verify", "report", "digest", *flags, "--json").json["recomputed"] is True
+
+
+def test_commands_that_only_count_take_the_policys_counter_and_budget(run):
+    write({"p.toml": 'counter = "o200k_base"\nwindow = 700\nreserve = 100'})
+    ids = run("encode", "--text", "héllo", "--policy", "p.toml").out
+    assert ids == run("encode", "--text", "héllo", "--counter", "o200k_base").out
+    assert run("decode", "--policy", "p.toml", stdin=ids.encode()).out == "héllo"
+    wire = "wire", SAMPLES / "evidence/rows.jsonl", "--query", "q", "--select", "ranked"
+    assert (
+        run(*wire, "--policy", "p.toml").out
+        == run(*wire, "--window", 700, "--reserve", 100, "--counter", "o200k_base").out
+    )
+
+
+def test_flags_lie_over_the_policy_and_the_policy_over_tally_toml(bot, run):
+    write({"p.toml": "limit = 900\n[pools]\ndocs = 50\n[[rule]]\nwhen = { id = 'kb/*' }\nscore = 5"})
+    fit = run("fit", "--policy", "p.toml", "--pool", "chat=60", "--segment-score", "warranty=6", "--json").json
+    assert (fit["window"], [pool["quota"] for pool in fit["pools"]]) == (1156, [50, 300, 60])
+    assert [row["score"] for row in fit["segments"] if row["id"].startswith("kb/")] == [5, 5, 6, 5, 5]
+
+
+def test_only_a_policy_makes_room_for_the_answer(run):
+    inputs = f"[[segment]]\nrequest = '{REQUEST}'\n"
+    write({"old.toml": f"window = 3000\n{inputs}", "new.toml": f"window = 3000\n{inputs}[[rule]]\n"})
+    released = run("pack", REQUEST, "--window", 3000)
+    assert "warning: the input and the request's output limit of 1,024 together pass the window" in released.err
+    for same in (["old.toml"], [REQUEST, "--window", 3000, "--policy", "DROP-OLDEST"]):
+        assert run("pack", *same) == released
+    for safe in (["new.toml"], [REQUEST, "--policy", "old.toml"]):
+        assert chat.read_request(run("pack", *safe).json).tokens <= 3000 - 1024
+        assert "together pass" not in run("pack", *safe).err
+
+
+def test_a_floor_is_offered_with_flags_that_work(run):
+    flags = SERVICE / "request.json", "--policy", SERVICE / "tally.toml"
+    fixes = run("why", 4, *flags, "--json").json["fixes"]
+    assert fixes[-1]["args"][0] == "--floor"
+    for fix in fixes:
+        assert run("fit", *flags, *fix["args"], "--require", "@4").status == 0
+    assert "┃ floor 90" in run("show", *flags, "--floor", "history=90").out
+
+
+def test_a_split_file_is_packed_in_place(run):
+    write({"notes.txt": "Start. [2 keep this one] [1 lose this other one] End."})
+    rule = r"split = '\[(?P<score>\d) .*?\]'"
+    assert run("pack", "notes.txt", "--rule", rule, "--limit", 13).out == "Start. [2 keep this one]  End."
+    assert run("count", "notes.txt", "--rule", rule).out == run("count", "notes.txt").out
+
+
+def test_a_flag_that_loses_to_a_later_one_is_warned_of(run):
+    flags = "--pool", "a=9k", "--pool", "b=9k", "--segment-pool", "call:query=a", "--segment-pool", "tool:query=b"
+    assert "warning: --segment-pool: call:query is not in pool a" in run("fit", REQUEST, *flags).err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--policy", "drop-odlest"], "unknown preset 'drop-odlest'; did you mean 'drop-oldest'?"),
+        (["--policy", "gone.toml"], "gone.toml: no such file"),
+        (["--policy", "p.toml"], "p.toml: line 2: unknown key 'prority'; did you mean 'priority'?"),
+        (["--rule", "when = {rol = 'a'}"], "--rule: when: unknown key 'rol'; did you mean 'role'"),
+        (["--rule", "when = "], "--rule: broken TOML"),
+        (["--floor", "a=1"], "a floor needs a pool with a quota"),
+        (["--pool", "a=900", "--floor", "a=900", "--limit", 800], "floors come to 900, above the input limit of 800"),
+        (["--margin", "100%"], "--margin: a margin of 100% leaves no room"),
+    ],
+)
+def test_a_bad_policy_is_one_error(run, arguments, message):
+    write({"p.toml": "[[rule]]\nprority = 'oldest'"})
+    assert message in run("fit", REQUEST, *arguments).error
+
+
+def test_other_programs_toml_stays_text(run):
+    write({"lint.toml": 'extends = "base.toml"\n[[rule]]\nname = "x"'})
+    assert "0 middle lint.toml" in run("fit", "lint.toml").out
+
+
+def test_with_nothing_to_open_and_no_terminal_a_sample_is_shown(run):
+    outcome = run()
+    assert "1,126 of 1,280 used" in outcome.out
+    assert "this is the sample support-bot" in outcome.err
+    assert not list(Path().iterdir())

@@ -1,0 +1,165 @@
+"""Windows that hold the answer, margins, and what a policy remembers."""
+
+import json
+import pickle
+import tracemalloc
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import tally_engine as tally
+from tally_engine import Policy, chat
+from tests.engine.chat.stories import LONG, openai_chat
+from tests.support import SAMPLES, local_model
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+TURNS = [{"role": ("user", "assistant")[number % 2], "content": f"{number} {LONG}"} for number in range(61)]
+GPT = {"model": "gpt-4o", "max_tokens": 1000, "messages": TURNS}
+CLAUDE = {
+    **GPT,
+    "model": "claude-sonnet-4-5",
+    "max_tokens": 8000,
+    "thinking": {"type": "enabled", "budget_tokens": 4000},
+}
+
+
+def test_a_window_holds_the_answer_and_a_limit_does_not():
+    for budget, figures in (
+        ({"window": 8000}, (8000, 1000)),
+        ({"limit": 7000}, (7000, 0)),
+        ({"window": "5%"}, (6400, 1000)),
+    ):
+        fitted, plan = Policy().fit(GPT, **budget)
+        assert (plan.config.window, plan.config.reserve, fitted["max_tokens"]) == (*figures, 1000)
+        assert chat.read_request(fitted).tokens == plan.used <= plan.config.input_limit < plan.demand
+
+
+@pytest.mark.parametrize(
+    ("request_", "path"),
+    [
+        (GPT, ["max_tokens"]),
+        ({"model": "gpt-5", "max_completion_tokens": 1000, "messages": TURNS}, ["max_completion_tokens"]),
+        ({"model": "gpt-4o", "max_output_tokens": 1000, "input": "Hello"}, ["max_output_tokens"]),
+        (
+            {"contents": [{"parts": [{"text": "Hi"}]}], "generation_config": {"max_output_tokens": 1000}},
+            ["generation_config", "max_output_tokens"],
+        ),
+    ],
+)
+def test_a_smaller_reserve_lowers_the_output_limit_and_a_larger_does_not_raise_it(request_, path):
+    for reserve, written in ((300, 300), (2000, 1000)):
+        value = Policy(window=8000).fit(request_, reserve=reserve).request
+        for key in path:
+            value = value[key]
+        assert value == written
+
+
+def test_a_lowered_limit_stays_valid_beside_a_thinking_budget():
+    for reserve, budget in ((5000, 4000), (4000, 2000), (1025, 1024)):
+        fitted, _ = Policy(window=9000, reserve=reserve).fit(CLAUDE)
+        assert (fitted["max_tokens"], fitted["thinking"]["budget_tokens"]) == (reserve, budget)
+    with pytest.raises(tally.ConfigError, match="thinking takes a budget of at least 1,024"):
+        Policy(window=9000, reserve=1024).fit(CLAUDE)
+    assert CLAUDE["thinking"]["budget_tokens"] == 4000
+
+
+def test_an_estimate_leaves_a_margin_in_a_window_but_not_in_a_limit():
+    usual, fixed = Policy(window=12_000).fit(CLAUDE), Policy(window=12_000, margin="5%").fit(CLAUDE)
+    assert 0 < usual.plan.config.margin <= 400
+    assert (fixed.plan.report.reserve, fixed.request["max_tokens"]) == (8200, 8000)
+    assert Policy(limit=4000, margin="5%").fit(CLAUDE).plan.config.input_limit == 4000
+
+
+@pytest.mark.parametrize("policy", [Policy(window=11_000, margin="7%"), Policy(limit=3000), Policy.load("drop-oldest")])
+def test_a_fix_works_as_a_change_of_the_policy_whatever_the_margin(policy):
+    context = tally.Context(chat.read_request(CLAUDE))
+    policy = policy if policy.window or policy.limit else context.resized(policy, window=11_000)
+    result = context.fit(policy)
+    lost = result.plan.dropped[-1]
+    fixes = list(result.fixes(lost.index))
+    assert fixes[0].changes[0].setting == "window"
+    for fix in fixes:
+        assert context.fit(context.with_fix(policy, fix, lost.segment)).plan.render() == fix.plan.render()
+    narrower = context.resized(policy, window=fixes[0].changes[0].value - 1)
+    assert context.fit(narrower).plan.rows[lost.index].action != "kept"
+
+
+def test_the_released_fit_keeps_its_result_but_warns():
+    with pytest.warns(tally.TallyWarning, match="output limit of 1,000 together pass the window of 8,000"):
+        released = chat.fit_request(GPT, window=8000)
+    with pytest.warns(tally.TallyWarning, match="together pass the window"):
+        preset = Policy.load("drop-oldest").fit(GPT, window=8000)
+    assert (released.request, released.plan.render()) == (preset.request, preset.plan.render())
+    assert (released.plan.config.reserve, released.request["max_tokens"]) == (0, 1000)
+    assert chat.fit_request(GPT, 8000, 1000).plan.used <= 7000
+
+
+def test_a_request_that_cannot_fit_says_by_how_much_and_what_is_pinned():
+    request = json.loads((SAMPLES / "agent-run/request.json").read_bytes())
+    with pytest.raises(tally.CannotFitError, match=r"cannot be evicted: tool definitions \d+, system") as caught:
+        Policy().fit(request, limit=100)
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert isinstance(error, tally.ConfigError)
+    assert Policy().fit(request, limit=100 + error.excess).plan.used == 100 + error.excess
+    with pytest.raises(tally.CannotFitError, match="its output limit of 1,000 leaves no room"):
+        Policy().fit(GPT, window=900)
+
+
+def test_what_was_only_assumed_is_warned_of():
+    with pytest.warns(tally.TallyWarning, match="window is not known"):
+        Policy().fit({**GPT, "model": "mystery"})
+    with pytest.warns(tally.TallyWarning, match="do not fit"):
+        assert Policy(limit=1).fit([tally.pinned("system", LONG)]).plan.overflow
+
+
+def test_the_library_and_the_command_agree_on_a_local_model(run):
+    counter, path = local_model("model"), SAMPLES / "agent-run/request.json"
+    request, report = json.loads(path.read_bytes()), run("fit", path, "--counter", "hf:model", "--window", 9000).out
+    with warnings.catch_warnings(action="ignore"):
+        fitted, plan = chat.fit_request(request, 9000, counter=counter)
+        assert Policy.load("drop-oldest").fit(request, window=9000, counter="hf:model").plan.render() == report
+    assert plan.used == counter.count(counter.render_chat(*chat.template_input(chat.read_request(fitted))))
+    assert f"used {plan.used}\n" in report
+
+
+def test_the_next_call_counts_only_what_is_new():
+    counted = []
+    policy = Policy(
+        limit=3000, truncate="none", counter=tally.Counter("spy", True, lambda text: counted.append(text) or len(text))
+    )
+    policy.fit(GPT)
+    counted.clear()
+    policy.fit(json.loads(json.dumps({**GPT, "messages": [*TURNS, {"role": "assistant", "content": "New"}, TURNS[0]]})))
+    assert set(counted) - {b"user", b"assistant"} == {b"New"}
+
+
+def test_a_message_that_is_changed_in_place_is_read_again():
+    policy, request = Policy(), openai_chat()
+    for change in (
+        lambda: None,
+        lambda: request["messages"][1].update(content=LONG),
+        lambda: request["tools"][0]["function"].update(description=LONG),
+    ):
+        change()
+        assert policy.fit(request).plan.used == chat.read_request(request).tokens
+
+
+def test_memory_is_bounded_and_is_not_pickled():
+    policy = Policy(limit=10**6, counter="estimate@4")
+    tracemalloc.start()
+    for number in range(300):
+        policy.fit([{"role": "user", "content": f"{number} {'x' * 300_000}"}])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 64 * 2**20
+    assert len(pickle.dumps(policy)) < 1000
+
+
+def test_threads_share_a_policy():
+    shared = Policy.parse("[[rule]]\nwhen = { role = 'user', first = 1 }\npriority = 'pinned'")
+    jobs = [({**GPT, "messages": TURNS[: 2 * size + 1]}, 1000 + 50 * size) for size in range(5, 30)] * 3
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda job: shared.fit(job[0], limit=job[1]).request, jobs))
+    assert results == [pickle.loads(pickle.dumps(shared)).fit(request, limit=limit).request for request, limit in jobs]
