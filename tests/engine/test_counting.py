@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tally_engine as tally
+from tally_engine.counting import weighted
 from tally_engine.counting.vocab import PATTERNS
 
 PARTS = [
@@ -38,6 +39,7 @@ COUNTERS = {
     "o200k": tally.o200k,
     "specials": lambda: with_specials(b"<|end|>", b"<|end|>!", b"tokens omitted", b"s 12"),
     "estimate": lambda: tally.estimate(3),
+    "weighted": weighted.claude_4_7,
 }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, chain, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from tally_engine.counting.splits import FindSplit, find_text_split, split_offsets
 from tally_engine.counting.vocab import PATTERNS, Vocab
@@ -53,14 +53,20 @@ class Tokenizer:
     """Calling it counts. Internally a token is its place in rank order, which tiktoken needs."""
 
     vocab: Vocab
+    #: The most that one token adds to a count.
+    heaviest: ClassVar[int] = 1
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tokenizer, (self.vocab,)
 
     def __call__(self, data: bytes) -> int:
         if not self.vocab.specials and len(data) <= _CHUNK and (text := as_text(data)) is not None:
-            return len(self._encoding.encode_ordinary(text))
-        return sum(map(len, self._runs(data)))
+            return self.weigh(self._encoding.encode_ordinary(text))
+        return sum(map(self.weigh, self._runs(data)))
+
+    def weigh(self, tokens: list[int]) -> int:
+        """What these tokens add to a count."""
+        return len(tokens)
 
     def encode(self, data: bytes) -> list[int]:
         return [self._ids[place] for place in chain.from_iterable(self._runs(data))]

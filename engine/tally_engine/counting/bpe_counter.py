@@ -11,7 +11,7 @@ from tally_engine.counting.index import Advance, Index, ignore_progress
 from tally_engine.counting.vocab import CL100K, O200K, Vocab, bundled_vocab
 from tally_engine.values import to_bytes
 
-_SMALLEST_INDEXED = 2048
+SMALLEST_INDEXED = 2048
 
 
 class BpeCounter(Counter):
@@ -47,7 +47,7 @@ class BpeCounter(Counter):
     ) -> Index:
         tokenizer = self.count_bytes
         # A literal that is not itself UTF-8 can make valid text invalid, which checkpoints cannot see.
-        if len(data) < _SMALLEST_INDEXED or any(as_text(literal) is None for literal in tokenizer.literals):
+        if len(data) < SMALLEST_INDEXED or any(as_text(literal) is None for literal in tokenizer.literals):
             return super().index(data, total, like, advance)
         tokenizer.load()
         return CheckpointIndex(tokenizer, data, like, advance)

@@ -126,7 +126,7 @@ class CheckpointIndex(Index):
 
     def _bounded(self, counted: int, bytes_left: int, target: int) -> bool | None:
         """Far from the target no count is needed: a token has at least one byte, and fewer than `reach`."""
-        least, most = counted + bytes_left // self._tokenizer.reach, counted + bytes_left
+        least, most = counted + bytes_left // self._tokenizer.reach, counted + bytes_left * self._tokenizer.heaviest
         return None if self._valid_from or least <= target < most else most <= target
 
     def _one_piece(self, earlier: _Checkpoints | None = None, advance: Advance = ignore_progress) -> _Checkpoints:
@@ -143,7 +143,7 @@ class CheckpointIndex(Index):
         return self._tokenizer(chunk) if chunk.isascii() or as_text(chunk) is not None else _INVALID
 
     def _count_piece(self, chunk: bytes) -> int:
-        return len(self._tokenizer.merge(chunk))
+        return self._tokenizer.weigh(self._tokenizer.merge(chunk))
 
 
 def _shared_head(old: bytes, new: bytes) -> int:
