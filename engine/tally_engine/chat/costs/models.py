@@ -1,0 +1,158 @@
+"""The facts of each model, read from models.toml, and the way from any of its names to its row."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from functools import cache, lru_cache
+from typing import Any
+
+from tally_engine.chat.costs.image_rules import IMAGE_RULES, ImageRule
+
+
+class Family(StrEnum):
+    OPENAI = "openai"
+    CLAUDE = "claude"
+    GEMINI = "gemini"
+    #: Its tokenizer and chat template are published with its weights.
+    OPEN = "open"
+
+
+class EarlierReasoning(StrEnum):
+    """What the provider does, by default, with reasoning from before the user's latest message."""
+
+    DROPPED = "dropped"
+    KEPT = "kept"
+
+
+class Match(StrEnum):
+    """How a name found its row."""
+
+    LISTED = "listed"
+    #: A listed name with more after it, such as gpt-4o-search. Its window may differ.
+    VARIANT = "variant"
+    #: Only its family is known, so it takes the latest row.
+    NEWER = "newer"
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    #: The row's name in the table.
+    row: str
+    source: str
+    family: Family
+    #: The name of its counter.
+    tokenizer: str
+    #: Input and output together.
+    window: int
+    earlier_reasoning: EarlierReasoning
+    image: ImageRule
+    #: A page of a PDF, before its text.
+    page_tokens: int
+    #: The most input, where that is less than the window even with no output.
+    input_limit: int | None = None
+    match: Match = Match.LISTED
+    #: Plain text comes out at the provider's own count.
+    checked: bool = False
+
+    #: OpenAI adds the role and any name.
+    per_message: int = 0
+    #: Once a request.
+    priming: int = 0
+    #: Once, if there are tools.
+    tools_preamble: int = 0
+    per_tool: int = 0
+    #: Before a schema for the answer.
+    schema_preamble: int = 0
+    bills_schema: bool = True
+    #: These are on top of the tool's name.
+    per_call: int = 0
+    per_argument: int = 0
+    per_result: int = 0
+    #: Once for a message with several calls.
+    parallel_calls: int = 0
+    #: Tools are billed for their names and strings, and not for their structure.
+    strings_only: bool = False
+    #: Tools are written as the Responses API writes them.
+    responses: bool = False
+    #: This tokenizer's tokens for each token that is allowed for text that tally cannot see.
+    hidden_scale: float = 1
+
+    #: The instructions that come with a provider's own tool, by the start of its name.
+    built_in_tools: Mapping[str, int] = field(default_factory=dict, compare=False)
+    #: What a feature of the request, such as thinking, adds to it.
+    features: Mapping[str, int] = field(default_factory=dict, compare=False)
+    #: The facts that differ in a format or on a host.
+    variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False)
+
+
+_MERGED = ("built_in_tools", "features", "variants")
+_MAKERS = r"(\w+(-gov)?\.)?(anthropic|openai|google|meta)\."
+_RELEASE = r"(-(\d{8}|\d{4}(-\d\d-\d\d)?|\d{3}|\d\d-\d\d(\d\d)?|latest|preview|exp))+$"
+
+
+def bare_name(model: str) -> str:
+    """A model's name without what routers, clouds and fine-tuning put around it."""
+    name = model.strip().lower().rpartition("/")[2].removeprefix("ft:")
+    name = re.sub(rf"^{_MAKERS}|(-v\d+)?[:@].*|\[1m\]$|\.ft-.*", "", name)
+    if "claude" in name:
+        return re.sub(r"-v\d+$", "", name[name.index("claude") :]).replace(".", "-")
+    return name
+
+
+@lru_cache(maxsize=256)
+def facts_for(model: str) -> ModelFacts | None:
+    """None if not even the model's family is known."""
+    name = re.sub(r"^claude-(\d(?:-\d)?)-(opus|sonnet|haiku)", r"claude-\2-\1", bare_name(model))
+    # Shorter and shorter, so that the most specific row wins: o1-preview is listed, but o3-preview is o3.
+    endings = re.search(_RELEASE, name)
+    stem = name[: endings.start()] if endings else name
+    for end in [len(name), *(dash.start() for dash in reversed(list(re.finditer("-", name))))]:
+        listed = end >= len(stem)
+        # A further number is another model, as claude-opus-4-9 is no variant of claude-opus-4.
+        if (listed or name[end + 1 : end + 2].isalpha()) and (row := _row_matching("names", name[:end])):
+            return _facts(row) if listed else replace(_facts(row), match=Match.VARIANT, checked=False)
+    row = _row_matching("latest_of", name, ".*")
+    return None if row is None else replace(_facts(row), match=Match.NEWER)
+
+
+@lru_cache(maxsize=256)
+def facts_under(facts: ModelFacts, conditions: frozenset[str]) -> ModelFacts:
+    """The facts for one request, given its format, its host and its features."""
+    for condition in sorted(conditions & facts.variants.keys()):
+        facts = replace(facts, **facts.variants[condition])
+    return replace(facts, priming=facts.priming + sum(facts.features.get(name, 0) for name in conditions))
+
+
+def _row_matching(key: str, name: str, rest: str = "") -> str | None:
+    """The last such row, so that an exception can follow the rule."""
+    rows = reversed(table().items())
+    return next((row for row, stated in rows if key in stated and re.fullmatch(f"({stated[key]}){rest}", name)), None)
+
+
+@cache
+def table() -> dict[str, dict[str, Any]]:
+    import tomllib
+    from importlib.resources import files
+
+    return tomllib.loads((files(__package__) / "models.toml").read_text(encoding="utf-8"))
+
+
+@cache
+def _facts(row: str) -> ModelFacts:
+    stated = {key: value for key, value in table()[row].items() if key not in ("names", "latest_of")}
+    like = stated.pop("like", None)
+    for key, convert in (("family", Family), ("earlier_reasoning", EarlierReasoning), ("image", _image_rule)):
+        if key in stated:
+            stated[key] = convert(stated[key])
+    if like is None:
+        return ModelFacts(row, **stated)
+    base = _facts(like)
+    merged = {key: {**getattr(base, key), **stated.get(key, {})} for key in _MERGED}
+    return replace(base, row=row, **{"checked": False, **stated, **merged})
+
+
+def _image_rule(stated: Mapping[str, Any]) -> ImageRule:
+    figures = {key: tuple(value) if isinstance(value, list) else value for key, value in stated.items()}
+    del figures["rule"]
+    return IMAGE_RULES[stated["rule"]](**figures)
