@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from tally_engine.counting import weighted
 from tally_engine.counting.bpe_counter import cl100k, o200k
 from tally_engine.counting.counter import Counter
 from tally_engine.counting.estimate import estimate
@@ -154,6 +155,9 @@ class _Kind(NamedTuple):
 _KINDS = (
     _Kind("cl100k_base", "cl100k_base", lambda *_: cl100k()),
     _Kind("o200k_base", "o200k_base", lambda *_: o200k()),
+    _Kind(weighted.CLAUDE_3, "claude-3", lambda *_: weighted.claude_3()),
+    _Kind(weighted.CLAUDE_4_7, r"claude-4\.7", lambda *_: weighted.claude_4_7()),
+    _Kind(weighted.GEMINI, "gemini", lambda *_: weighted.gemini()),
     _Kind("estimate@4", "estimate@[1-9][0-9]{0,8}", lambda name, _: estimate(int(name.partition("@")[2]))),
     _Kind("budget-tokens", "budget-tokens", _budget_tokens),
     _Kind("hf:", "hf", _model, "REPO-OR-FOLDER"),

@@ -104,7 +104,7 @@ class _Requests:
         options, limits = self.options, {}
         for size in chat.record_sizes(self._records, self._format, options.model, options.counter, progress):
             if size.model not in limits and not size.error:
-                limits[size.model] = self._read(size.number).window
+                limits[size.model] = self._read(size.number).window_for(0)
             yield Record(size, limits.get(size.model, 0))
 
 

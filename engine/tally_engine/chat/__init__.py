@@ -5,6 +5,7 @@ The names in `__all__` are the public interface. Submodules are not.
 
 from tally_engine.assembly.plan import Fitted
 from tally_engine.chat.conversation import Conversation, read_request
+from tally_engine.chat.costs.models import ErrorRates
 from tally_engine.chat.detect import FORMATS, count_messages, detect_format, split_records
 from tally_engine.chat.fitting import fit_request, fit_template
 from tally_engine.chat.local import for_local_model
@@ -24,6 +25,7 @@ __all__ = [
     "Arrival",
     "CachedTurn",
     "Conversation",
+    "ErrorRates",
     "Fault",
     "Fitted",
     "Kind",

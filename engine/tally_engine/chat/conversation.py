@@ -9,19 +9,17 @@ from tally_engine.assembly.config import FitConfig
 from tally_engine.assembly.plan import Fitted, Plan
 from tally_engine.assembly.prepared import Prepared
 from tally_engine.assembly.segment import Segment
-from tally_engine.chat.costs.accuracy import reasons_for_estimate
+from tally_engine.chat.costs.accuracy import error_of, reasons_for_estimate
 from tally_engine.chat.costs.catalog import listed_cost, listed_window
 from tally_engine.chat.costs.meter import Meter
-from tally_engine.chat.costs.rules import Rules, rules_for
+from tally_engine.chat.costs.models import ErrorRates, Match, ModelFacts, facts_for, facts_for_request
 from tally_engine.chat.detect import dialect_for
-from tally_engine.chat.dialects import openai_chat
 from tally_engine.chat.objects import Document, document_of
 from tally_engine.chat.rounds import Layout, Outline, outline, place
 from tally_engine.chat.rows import Tag, flat_cost, placed, remembered, tags_of
-from tally_engine.chat.transcript import Dialect, Fault, Message, Transcript
-from tally_engine.counting.bpe_counter import cl100k, o200k
+from tally_engine.chat.transcript import Dialect, Fault, Feature, Message, Transcript
+from tally_engine.counters import load_counter
 from tally_engine.counting.counter import Counter
-from tally_engine.counting.vocab import CL100K
 from tally_engine.memory import NO_MEMORY, Memory
 from tally_engine.values import Kind, Strategy, StrategyName, check_whole
 
@@ -31,7 +29,7 @@ class Source:
     """What a conversation was read from."""
 
     dialect: Dialect
-    rules: Rules
+    facts: ModelFacts
     #: As it was chosen, before an estimate made it inexact.
     counter: Counter
     #: For one turn of a log, its messages have no text: only the segments hold that.
@@ -82,22 +80,35 @@ class Conversation:
         return "exact" if self.counter.exact else "estimated"
 
     @property
+    def error(self) -> ErrorRates | None:
+        """How far off such estimates were measured to be. None for an exact count."""
+        return None if self.counter.exact else error_of(self.model, self._source.facts, self.counter)
+
+    @property
     def tokens(self) -> int:
         """The whole request, framing included."""
         return sum(self.segments.counts(self.counter)) + sum(segment.overhead for segment in self.segments)
 
     @property
     def window(self) -> int:
-        """The model's window, or an assumed one. The first use loads the table of models."""
-        return self._known_window() or self._source.rules.usual_window
+        """The model's window for input and output together, or an assumed one."""
+        facts = self._source.facts
+        return self._known_window() or (facts.window if self._is_newer() else facts.usual_window)
+
+    def window_for(self, reserve: int) -> int:
+        """As much of `window` as can be used with this reserve, since some models limit their input too."""
+        limit = self._source.facts.input_limit
+        return self.window if limit is None else min(self.window, limit + reserve)
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        """What was assumed for want of knowledge, in sentences. It loads the table of models."""
+        """What was assumed for want of knowledge, in sentences."""
         source, assumed = self._source, []
-        if self.model is None or rules_for(self.model) is None:
+        if self.model is None or facts_for(self.model) is None:
             gap = "No model is named" if self.model is None else f"The model {self.model} is unknown"
             assumed.append(f"{gap}; counting as for {source.dialect.usual_model}, with {self.counter.name}.")
+        if self._is_newer():
+            assumed.append(f"The model {self.model} is not in tally's table; counting as for {source.facts.row}.")
         if self._known_window() is None:
             assumed.append(
                 f"The model's window is not known; unless you give one, it is taken as {self.window:,} tokens."
@@ -121,7 +132,7 @@ class Conversation:
         """Settings for a fit. The request's output limit is the reserve only in the model's own window."""
         if reserve is None:
             reserve = (self.output_limit or 0) if window is None else 0
-        window = self.window if window is None else window
+        window = self.window_for(reserve) if window is None else window
         return FitConfig(self.counter, window, reserve, truncate, pools, step=step)
 
     def fit(
@@ -146,6 +157,10 @@ class Conversation:
         from tally_engine.chat.fitting import write_request
 
         return write_request(self, plan, is_safe=plan.segments is self.segments and Tag(Kind.PASSAGE) not in self.tags)
+
+    def _is_newer(self) -> bool:
+        facts = facts_for(self.model or "")
+        return facts is not None and facts.match is Match.NEWER
 
     def _known_window(self) -> int | None:
         return self._source.window or (None if self.model is None else listed_window(self.model))
@@ -173,12 +188,11 @@ def read_remembering(
     return build_conversation(document, dialect, dialect.read(document.json, memory), model, counter, memory=memory)
 
 
-def counting_for(dialect: Dialect, model: str | None, counter: Counter | None) -> tuple[Rules, Counter]:
-    rules = rules_for(model or "") or rules_for(dialect.usual_model)
-    assert rules is not None
-    if dialect is not openai_chat.DIALECT:
-        rules = replace(rules, parallel_calls=0)
-    return rules, counter or (cl100k() if rules.vocabulary == CL100K else o200k())
+def counting_for(
+    dialect: Dialect, model: str | None, counter: Counter | None, features: frozenset[Feature] = frozenset()
+) -> tuple[ModelFacts, Counter]:
+    facts = facts_for_request(model, dialect, features)
+    return facts, counter or load_counter(facts.tokenizer)
 
 
 def build_conversation(
@@ -195,10 +209,10 @@ def build_conversation(
 ) -> Conversation:
     """The one way from messages to segments. `unlogged` is what the provider counted beyond them."""
     model, messages = model or transcript.model or None, transcript.messages
-    rules, counter = counting_for(dialect, model, counter)
-    meter = Meter(rules, counter)
+    facts, counter = counting_for(dialect, model, counter, transcript.features)
+    meter = Meter(facts, counter)
     if known is None:
-        meter_key = memory.recall((rules, counter.count_bytes), 0, object)
+        meter_key = memory.recall((facts, counter.count_bytes), 0, object)
         known = Known(outline(transcript, dialect), [remembered(m, meter, meter_key) for m in messages], messages)
     layout = Layout(messages, known.outline, place(messages, known.outline, dialect))
     segments = [
@@ -206,7 +220,7 @@ def build_conversation(
         *([flat_cost(Kind.UNLOGGED, unlogged)] if unlogged else []),
         *placed(layout, known.rows),
     ]
-    reasons = reasons_for_estimate(replace(transcript, messages=known.telling), dialect, model, rules, counter)
+    reasons = reasons_for_estimate(replace(transcript, messages=known.telling), dialect, model, facts, counter)
     return Conversation(
         format=dialect.name,
         model=model,
@@ -217,7 +231,7 @@ def build_conversation(
         faults=(*transcript.faults, *known.outline.faults),
         output_limit=transcript.output_limit,
         provider_tokens=transcript.provider_tokens,
-        _source=Source(dialect, rules, counter, transcript, layout, document, window),
+        _source=Source(dialect, facts, counter, transcript, layout, document, window),
     )
 
 

@@ -40,7 +40,7 @@ class _Settler:
         self.segments = list(segments)
         self._layout = source.layout
         self._needed = source.layout.needed()
-        self._meter = Meter(source.rules, source.counter)
+        self._meter = Meter(source.facts, source.counter)
         self._pool_of = {segment.group: segment.pool for segment in segments if segment.group is not None}
 
     def settle(self, number: int, first: int, present: Sequence[int]) -> None:

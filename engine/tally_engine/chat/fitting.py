@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter as Multiset
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from tally_engine.assembly.config import FitConfig
@@ -126,9 +127,9 @@ def _written(
 def _check_written(conversation: Conversation, request: Any, plan: Plan, is_wire: bool) -> None:
     dialect, config = conversation._source.dialect, plan.config
     try:
-        written = build_conversation(
-            Document(request), dialect, dialect.read(request), conversation.model, config.counter
-        )
+        # Evicting the signature that showed the host does not change the host.
+        transcript = replace(dialect.read(request), features=conversation._source.transcript.features)
+        written = build_conversation(Document(request), dialect, transcript, conversation.model, config.counter)
     except FormatError as error:
         raise InvalidRequestError(f"the fitted request would be invalid: {error}") from None
     if new := Multiset(f.problem for f in written.faults) - Multiset(f.problem for f in conversation.faults):

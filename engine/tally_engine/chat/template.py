@@ -21,7 +21,9 @@ def template_input(conversation: Conversation) -> tuple[list[Object], list[Objec
         if message.speaker is Speaker.SETUP:
             part = message.parts[0]
             if part.tool is not None and part.kind is Kind.TOOL_DEFINITION:
-                tools.append({"type": "function", "function": part.tool._asdict()})
+                name, description, parameters, _ = part.tool
+                function = {"name": name, "description": description, "parameters": parameters}
+                tools.append({"type": "function", "function": function})
             continue
         rest = [part for part in message.parts if part.call_id is None or part.kind is Kind.TOOL_CALL]
         messages += _results(message, source.layout.outline)

@@ -3,7 +3,7 @@
 import marshal
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum, StrEnum, auto
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -31,12 +31,23 @@ class Tool(NamedTuple):
     name: str
     description: str
     parameters: Object
+    #: What else the model is shown of it: examples, or the schema of its result.
+    extras: Object
 
 
 class Image(NamedTuple):
     #: Width and height, if the request holds the image itself.
     size: tuple[int, int] | None
-    low_detail: bool
+    #: The resolution that the request asks for, such as `low`.
+    detail: str | None
+
+
+class Pages(NamedTuple):
+    """A PDF."""
+
+    number: int
+    #: About how many tokens the text on all of them takes.
+    text_tokens: int
 
 
 class Passage(NamedTuple):
@@ -60,7 +71,7 @@ class Part(NamedTuple):
     #: Pairs a call with its result. None where the provider runs the tool.
     call_id: str | None = None
     #: What it costs in all, where `text` only stands in for it.
-    allowance: int | Image | None = None
+    allowance: int | Image | Pages | None = None
     #: Tokens on top of `text`, for opaque data beside it.
     hidden: int = 0
     #: The rest of its reply is invalid without it.
@@ -97,6 +108,18 @@ class Fault:
         return f"{self.path}: {self.problem}" if self.path else self.problem
 
 
+class Feature(StrEnum):
+    """Something about a request as a whole that changes its cost. The table of models says by how much."""
+
+    THINKING = "thinking"
+    FORCED_TOOL = "forced-tool"
+    TASK_BUDGET = "task-budget"
+    #: The provider puts a user message before it.
+    REPLY_FIRST = "reply-first"
+    #: The latest thought signature has the form that Vertex gives them.
+    VERTEX_SIGNATURE = "vertex-signature"
+
+
 @dataclass(frozen=True)
 class Transcript:
     """What a format's reader finds in a document. Setup comes first, as providers order it."""
@@ -109,6 +132,7 @@ class Transcript:
     hides_history: bool = False
     notes: Sequence[str] = ()
     faults: Sequence[Fault] = ()
+    features: frozenset[Feature] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ def config_for(policy: Policy, counter: Counter, conversation: "Conversation | N
         window = _window(policy, conversation)
         if conversation and policy.reserve is None and (policy.window is None or holds_answer(policy)):
             answer = _output_limit(conversation, window, is_given=policy.window is not None)
+        if conversation and not isinstance(policy.window, int):
+            window = min(window, conversation.window_for(answer))
     margin_share = share(margin) if isinstance(margin, str) else None
     if margin is None:
         margin_share = _usual_margin(counter, conversation)
@@ -124,9 +126,5 @@ def _output_limit(conversation: "Conversation", window: int, is_given: bool) -> 
 def _usual_margin(counter: Counter, conversation: "Conversation | None") -> Fraction:
     if counter.exact:
         return Fraction(0)
-    if conversation is None:
-        return LARGEST_MARGIN
-    from tally_engine.chat.costs.margins import undercount
-
-    measured = undercount(conversation)
-    return LARGEST_MARGIN if measured is None else min(measured, LARGEST_MARGIN)
+    error = conversation.error if conversation else None
+    return LARGEST_MARGIN if error is None else min(Fraction(str(error.undercount)), LARGEST_MARGIN)

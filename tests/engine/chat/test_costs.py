@@ -59,7 +59,7 @@ def test_plain_text_on_a_known_model_is_exact():
     ("request_", "options", "why"),
     [
         (HELLO, {"model": "claude-sonnet-4-5"}, "not public"),
-        (HELLO, {"model": "llama3"}, "not known"),
+        (HELLO, {"model": "house-model"}, "not known"),
         (HELLO, {"model": "gpt-4o-search-preview"}, "not been checked"),
         (HELLO, {"counter": tally.cl100k()}, "uses o200k_base"),
         (HELLO["messages"], {}, "not known"),
@@ -89,7 +89,7 @@ def test_an_unknown_model_says_what_was_assumed():
         ("gpt-4", "cl100k_base", 8192),
         ("openai/gpt-4", "cl100k_base", 8192),
         ("ft:gpt-3.5-turbo:acme::1", "cl100k_base", 16_385),
-        ("us.anthropic.claude-sonnet-4-5-20250929-v1:0", "o200k_base", 200_000),
+        ("us.anthropic.claude-sonnet-4-5-20250929-v1:0", "claude-3", 200_000),
     ],
 )
 def test_the_model_chooses_vocabulary_and_window(model, counter, window):
@@ -122,7 +122,7 @@ def test_each_provider_has_its_own_image_formula():
     assert cost_of_block(image(png(2048, 4096))) == 1105
     assert cost_of_block(image(png(2048, 4096), detail="low")) == 85
     assert cost_of_block(image(png(1024, 1024)), "gpt-5-mini") == 1229
-    assert cost_of_block(image(png(1000, 1000)), "claude-sonnet-4-5") == 1334
+    assert cost_of_block(image(png(1000, 1000)), "claude-sonnet-4-5") == 1296
     assert cost_of_block(image(png(300, 300)), "gemini-2.5-pro") == 258
 
 

@@ -443,7 +443,9 @@ def test_a_log_is_known_by_its_head():
 
 def test_a_turn_is_an_ordinary_conversation():
     conversation = chat.read_log(SAMPLE).conversation(4)
-    assert conversation.counter.encode("hello") == tally.o200k().encode("hello")
+    assert chat.read_log(SAMPLE, model="gpt-4o").conversation(4).counter.encode("hello") == tally.o200k().encode(
+        "hello"
+    )
     assert chat.template_input(conversation)[0][0]["role"] == "user"
     request = conversation.fit(4500).request
     assert list(request) == ["model", "max_tokens", "messages"]

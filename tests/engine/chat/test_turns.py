@@ -158,6 +158,6 @@ def test_a_compaction_and_a_new_model_break_the_prefix():
     log.reply("m3", text("done"), 1400, model="claude-opus-4-5")
     timeline = chat.read_log(bytes(log)).timeline
     _, compacted, switched = chat.replay(timeline, 5000).turns
-    assert (compacted.broken_by.change, compacted.shared) == ("compacted", timeline.turns[0].unlogged + 3)
+    assert (compacted.broken_by.change, compacted.shared) == ("compacted", timeline.turns[0].unlogged + 4)
     assert (switched.broken_by.change, switched.shared) == ("model-changed", 0)
     assert {(turn.overflow, turn.unused) for turn in chat.replay(timeline, 500).turns} == {(True, 0)}

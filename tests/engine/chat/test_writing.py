@@ -113,14 +113,14 @@ def test_a_conversation_pickles():
 def test_text_beside_a_result_is_never_lost():
     request = anthropic()
     request["messages"][6]["content"].append({"type": "text", "text": "No, use the other file."})
-    assert "use the other file" in json.dumps(chat.fit_request(request, 950).request)
+    assert "use the other file" in json.dumps(chat.fit_request(request, 1020).request)
 
 
 def test_the_thinking_that_opens_an_exchange_stays_when_later_rounds_have_none():
     request = anthropic([("go", [[LONG], [LONG], [LONG]], None)])
     for message in request["messages"][3::2]:
         del message["content"][0]
-    messages = chat.fit_request(request, 800).request["messages"]
+    messages = chat.fit_request(request, 850).request["messages"]
     assert len(messages) == 5
     assert messages[1]["content"][0]["type"] == "thinking"
 

@@ -1,9 +1,9 @@
-"""Why a count is only an estimate, in sentences for the user."""
+"""Why a count is only an estimate, in sentences for the user, and how far off it may be."""
 
 from collections.abc import Iterable
 
 from tally_engine.chat.costs.images import ASSUMED_SIZE
-from tally_engine.chat.costs.rules import Family, Rules, rules_for
+from tally_engine.chat.costs.models import ErrorRates, Family, ModelFacts, facts_for, stand_in_facts
 from tally_engine.chat.dialects import opaque, openai_chat
 from tally_engine.chat.json_values import path_name
 from tally_engine.chat.transcript import Dialect, Image, Kind, Message, Part, Transcript
@@ -12,7 +12,7 @@ from tally_engine.counting.counter import Counter
 _PLAIN = frozenset({Kind.SYSTEM, Kind.USER, Kind.ASSISTANT})
 _TOOLS = "Providers do not publish how they frame tools and schemas; that framing is estimated."
 _ALLOWANCES = {
-    "file": f"A PDF is allowed {opaque.PAGE_TOKENS} tokens a page, and a file that is not included one page.",
+    "file": "A PDF is allowed for by its pages and their text, and a file that is not included as one page.",
     "audio": f"Audio is allowed a token per {opaque.AUDIO_BYTES_PER_TOKEN} bytes, "
     f"or {opaque.BLOB_TOKENS} if it is not included.",
     "video": f"A video is allowed {opaque.BLOB_TOKENS} tokens, whatever its length.",
@@ -21,18 +21,10 @@ _MOST_UNKNOWN_NAMED = 5
 
 
 def reasons_for_estimate(
-    transcript: Transcript, dialect: Dialect, model: str | None, rules: Rules, counter: Counter
+    transcript: Transcript, dialect: Dialect, model: str | None, facts: ModelFacts, counter: Counter
 ) -> tuple[str, ...]:
     """None at all means that the count is exact."""
-    reasons = []
-    if rules.family is not Family.OPENAI:
-        reasons.append(f"{rules.family.name.title()}'s tokenizer is not public; {counter.name} stands in.")
-    elif model is None or rules_for(model) is None:
-        reasons.append("The model's tokenizer and framing are not known.")
-    elif counter.name != rules.vocabulary or not counter.exact:
-        reasons.append(f"{model} uses {rules.vocabulary}, but the count is by {counter.name}.")
-    elif not rules.verified or dialect is not openai_chat.DIALECT:
-        reasons.append(f"The framing of {model} in {dialect.name} has not been checked against its bills.")
+    reasons = _of_the_model(dialect, model, facts, counter)
     if transcript.hides_history:
         reasons.append("Part of the context is held by the provider.")
 
@@ -44,6 +36,30 @@ def reasons_for_estimate(
         named = ", ".join(unknown[:_MOST_UNKNOWN_NAMED])
         reasons.append(f"Unknown content is kept and counted as it is written: {named}{more}.")
     return tuple(reasons)
+
+
+def error_of(model: str | None, facts: ModelFacts, counter: Counter) -> ErrorRates:
+    """The error that was measured for an estimate like this one."""
+    unknown = facts.family is Family.OPENAI and facts_for(model or "") is None
+    return stand_in_facts().error if unknown or counter.name != facts.tokenizer else facts.error
+
+
+def _of_the_model(dialect: Dialect, model: str | None, facts: ModelFacts, counter: Counter) -> list[str]:
+    if facts.family is Family.OPEN:
+        return [
+            f"{counter.name} and a usual framing stand in for the chat template of {model}. For its exact count, "
+            "install the extra hf and use the counter hf:REPO, with the model's repository on Hugging Face."
+        ]
+    if facts.family is not Family.OPENAI:
+        how = "estimates it" if counter.name == facts.tokenizer else f"stands in, though {facts.tokenizer} is nearer"
+        return [f"{facts.family.title()}'s tokenizer is not public; the counter {counter.name} {how}."]
+    if model is None or facts_for(model) is None:
+        return ["The model's tokenizer and framing are not known."]
+    if counter.name != facts.tokenizer or not counter.exact:
+        return [f"{model} uses {facts.tokenizer}, but the count is by {counter.name}."]
+    if dialect is not openai_chat.DIALECT:
+        return [f"The framing of {model} in {dialect.name} is not published."]
+    return [] if facts.checked else [f"The framing of {model} has not been checked against its bills."]
 
 
 def telling(messages: Iterable[Message]) -> list[Message]:
@@ -66,6 +82,8 @@ def _reason(part: Part) -> str:
         return "An image is allowed for by its size."
     if part.kind is Kind.MEDIA:
         return _ALLOWANCES[part.name or "file"]
+    if part.kind is Kind.TOOL_DEFINITION and part.tool is None:
+        return "A built-in tool may bring instructions that are not in the request; only some are allowed for."
     if part.hidden or part.allowance is not None:
         return "Encrypted and binary data gets an allowance; it is not counted as text."
     if part.kind is Kind.THINKING:

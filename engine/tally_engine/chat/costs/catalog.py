@@ -1,10 +1,10 @@
-"""Windows and prices, from the table that ships inside genai-prices. It is slow to import."""
+"""Prices, and the windows that models.toml lacks, from the table inside genai-prices. It is slow to import."""
 
 from decimal import Decimal
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from tally_engine.chat.costs.rules import bare_name
+from tally_engine.chat.costs.models import Family, Match, bare_name, facts_for
 
 if TYPE_CHECKING:
     from genai_prices.types import PriceCalculation
@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 
 @lru_cache(maxsize=256)
 def listed_window(model: str) -> int | None:
+    facts = facts_for(model)
+    if facts is not None and facts.match is Match.LISTED and facts.family is not Family.OPEN:
+        return facts.window
     listing = _listing(model, 0)
     return None if listing is None else listing.model.context_window
 

@@ -1,13 +1,14 @@
 """The facts of each model, read from models.toml, and the way from any of its names to its row."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cache, lru_cache
 from typing import Any
 
-from tally_engine.chat.costs.image_rules import IMAGE_RULES, ImageRule
+from tally_engine.chat.costs.images import IMAGE_RULES, ImageRule
+from tally_engine.chat.transcript import Dialect, Feature
 
 
 class Family(StrEnum):
@@ -36,6 +37,17 @@ class Match(StrEnum):
 
 
 @dataclass(frozen=True)
+class ErrorRates:
+    """How far estimates were from the provider's count, as fractions of it, on data not used for fitting."""
+
+    median: float
+    #: The 90th percentile.
+    p90: float
+    #: The 95th percentile of how far an estimate was too low.
+    undercount: float
+
+
+@dataclass(frozen=True)
 class ModelFacts:
     #: The row's name in the table.
     row: str
@@ -45,6 +57,9 @@ class ModelFacts:
     tokenizer: str
     #: Input and output together.
     window: int
+    #: The window to assume where no model is named.
+    usual_window: int
+    error: ErrorRates
     earlier_reasoning: EarlierReasoning
     image: ImageRule
     #: A page of a PDF, before its text.
@@ -65,14 +80,18 @@ class ModelFacts:
     #: Before a schema for the answer.
     schema_preamble: int = 0
     bills_schema: bool = True
+    bills_page_text: bool = True
     #: These are on top of the tool's name.
     per_call: int = 0
     per_argument: int = 0
     per_result: int = 0
+    per_thinking: int = 0
     #: Once for a message with several calls.
     parallel_calls: int = 0
     #: Tools are billed for their names and strings, and not for their structure.
     strings_only: bool = False
+    #: A tool's empty description or list of properties is written out.
+    shows_empty: bool = False
     #: Tools are written as the Responses API writes them.
     responses: bool = False
     #: This tokenizer's tokens for each token that is allowed for text that tally cannot see.
@@ -116,12 +135,30 @@ def facts_for(model: str) -> ModelFacts | None:
     return None if row is None else replace(_facts(row), match=Match.NEWER)
 
 
+def facts_for_request(model: str | None, dialect: Dialect, features: frozenset[Feature]) -> ModelFacts:
+    """As `facts_for`, in this format and with these features. An unknown model is taken for the format's usual one."""
+    facts, conditions = facts_for(model or ""), {dialect.name, *features}
+    if facts is None:
+        # Gemini 2.5 signs as Vertex does, so without the model a signature says nothing of the host.
+        conditions.discard(Feature.VERTEX_SIGNATURE)
+        facts = facts_for(dialect.usual_model)
+        assert facts is not None
+    elif re.search("^vertex|publishers/", model or ""):
+        conditions.add("vertex")
+    return facts_under(facts, frozenset(conditions))
+
+
 @lru_cache(maxsize=256)
 def facts_under(facts: ModelFacts, conditions: frozenset[str]) -> ModelFacts:
     """The facts for one request, given its format, its host and its features."""
     for condition in sorted(conditions & facts.variants.keys()):
-        facts = replace(facts, **facts.variants[condition])
+        facts = replace(facts, **_typed(facts.variants[condition]))
     return replace(facts, priming=facts.priming + sum(facts.features.get(name, 0) for name in conditions))
+
+
+def stand_in_facts() -> ModelFacts:
+    """The row of the models that are counted by another's tokenizer."""
+    return _facts("open")
 
 
 def _row_matching(key: str, name: str, rest: str = "") -> str | None:
@@ -140,16 +177,28 @@ def table() -> dict[str, dict[str, Any]]:
 
 @cache
 def _facts(row: str) -> ModelFacts:
-    stated = {key: value for key, value in table()[row].items() if key not in ("names", "latest_of")}
+    stated = _typed({key: value for key, value in table()[row].items() if key not in ("names", "latest_of")})
     like = stated.pop("like", None)
-    for key, convert in (("family", Family), ("earlier_reasoning", EarlierReasoning), ("image", _image_rule)):
-        if key in stated:
-            stated[key] = convert(stated[key])
     if like is None:
         return ModelFacts(row, **stated)
     base = _facts(like)
-    merged = {key: {**getattr(base, key), **stated.get(key, {})} for key in _MERGED}
+    merged = {key: _merged(getattr(base, key), stated.get(key, {})) for key in _MERGED}
     return replace(base, row=row, **{"checked": False, **stated, **merged})
+
+
+def _merged(base: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    tables = {key: _merged(base[key], own[key]) for key in own if isinstance(base.get(key), dict)}
+    return {**base, **own, **tables}
+
+
+def _typed(stated: Mapping[str, Any]) -> dict[str, Any]:
+    types: dict[str, Callable[[Any], object]] = {
+        "family": Family,
+        "earlier_reasoning": EarlierReasoning,
+        "image": _image_rule,
+        "error": lambda rates: ErrorRates(**rates),
+    }
+    return {key: types[key](value) if key in types else value for key, value in stated.items()}
 
 
 def _image_rule(stated: Mapping[str, Any]) -> ImageRule:

@@ -11,10 +11,11 @@ _MOST_EXPANSIONS = 500
 _NOT_SHOWN = ("required", "additionalProperties")
 
 
-def declaration(tool: Tool) -> str:
+def declaration(tool: Tool, describes_parameters: bool) -> str:
     """The function as a TypeScript type, less the separator that follows it."""
     shown = _Schema(tool.parameters).type_of(tool.parameters, ())
-    argument = f"_: {shown}" if shown.startswith("{") else ""
+    about = _comment(tool.parameters.get("description")) if describes_parameters else ""
+    argument = f"_: {about}{shown}" if shown.startswith("{") else ""
     return f"{_comment(tool.description)}type {tool.name} = ({argument}) => any"
 
 

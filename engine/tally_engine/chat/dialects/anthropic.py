@@ -1,7 +1,7 @@
 """Anthropic Messages."""
 
 from tally_engine.chat.dialects import common, shapes
-from tally_engine.chat.dialects.opaque import encrypted, media, structured
+from tally_engine.chat.dialects.opaque import encrypted, media, signed_thinking, structured
 from tally_engine.chat.json_values import (
     Object,
     Path,
@@ -54,6 +54,7 @@ def read(document: object, each: ReadEach) -> Transcript:
         [
             *tools,
             *common.output_schema(answer, ("output_config", "format")),
+            *common.output_schema(optional(request, "output_format", dict, ()) or {}, ("output_format",)),
             *common.instructions(request, "system", _block),
             *messages,
         ],
@@ -61,6 +62,7 @@ def read(document: object, each: ReadEach) -> Transcript:
         output_limit=first_number(request, "max_tokens"),
         provider_tokens=input_tokens(request, ()),
         faults=faults + common.tool_choice_faults(request, tools),
+        features=common.features(request, messages),
     )
 
 
@@ -90,7 +92,9 @@ def _block(block: Object, path: Path, kind: Kind) -> list[Part]:
         case "text":
             return [common.text_block(block, path, kind)]
         case "thinking":
-            return [Part(path, Kind.THINKING, required(block, "thinking", str, path), signed=True)]
+            return [
+                signed_thinking(path, required(block, "thinking", str, path), optional(block, "signature", str, path))
+            ]
         case "redacted_thinking":
             return [encrypted(path, Kind.THINKING, required(block, "data", str, path))]
         case "tool_use" | "server_tool_use" | "mcp_tool_use":

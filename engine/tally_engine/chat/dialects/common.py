@@ -1,6 +1,6 @@
 """What several formats spell alike."""
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 
 from tally_engine.chat.dialects.opaque import structured
 from tally_engine.chat.json_values import (
@@ -15,7 +15,7 @@ from tally_engine.chat.json_values import (
     wrong_type,
 )
 from tally_engine.chat.passages import passage_of
-from tally_engine.chat.transcript import Fault, Kind, Message, Part, Speaker, Tool
+from tally_engine.chat.transcript import Fault, Feature, Kind, Message, Part, Speaker, Tool
 
 #: Reads one block of a content list. Its text, if it is plain, is of the given kind.
 ReadBlock = Callable[[Object, Path, Kind], Iterable[Part]]
@@ -27,6 +27,7 @@ _ROLES = {
     "assistant": (Speaker.MODEL, Kind.ASSISTANT),
 }
 _SCHEMA_KEYS = ("parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema")
+_EXTRA_KEYS = ("input_examples", "response", "responseJsonSchema", "response_json_schema")
 
 
 def speaker_of(role: str) -> tuple[Speaker, Kind]:
@@ -90,7 +91,8 @@ def function(spec: Object, path: Path, inner: Path = ()) -> Message:
     at = (*path, *inner)
     schemas = (optional(spec, key, dict, at) for key in _SCHEMA_KEYS)
     name, description = required(spec, "name", str, at), optional(spec, "description", str, at)
-    tool = Tool(name, description or "", next(filter(None, schemas), {}))
+    extras = {key: spec[key] for key in _EXTRA_KEYS if spec.get(key)}
+    tool = Tool(name, description or "", next(filter(None, schemas), {}), extras)
     return setup(Part(path, Kind.TOOL_DEFINITION, canonical(spec), name=name, tool=tool))
 
 
@@ -105,8 +107,25 @@ def output_schema(spec: Object, path: Path) -> list[Message]:
     schema = optional(spec, "schema", dict, path)
     if schema is None:
         return []
-    tool = Tool(optional(spec, "name", str, path) or "", optional(spec, "description", str, path) or "", schema)
+    tool = Tool(optional(spec, "name", str, path) or "", optional(spec, "description", str, path) or "", schema, {})
     return [setup(Part(path, Kind.SYSTEM, canonical(schema), name="output-schema", tool=tool))]
+
+
+def features(request: Object, messages: Sequence[Message]) -> frozenset[Feature]:
+    """Those of a request in Anthropic's or OpenAI's spelling."""
+
+    def type_of(value: object) -> object:
+        return value.get("type") if isinstance(value, dict) else value
+
+    config = request.get("output_config")
+    forces = type_of(request.get("tool_choice")) in ("any", "tool", "required", "function")
+    found = {
+        Feature.THINKING: type_of(request.get("thinking")) == "enabled",
+        Feature.FORCED_TOOL: forces and request.get("tools"),
+        Feature.TASK_BUDGET: isinstance(config, dict) and config.get("task_budget"),
+        Feature.REPLY_FIRST: messages and messages[0].speaker is Speaker.MODEL,
+    }
+    return frozenset(feature for feature, is_there in found.items() if is_there)
 
 
 def tool_choice_faults(request: Object, tools: Iterable[Message]) -> list[Fault]:

@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from tally_engine.chat.dialects import common, shapes
-from tally_engine.chat.dialects.opaque import media, signature_tokens, structured
+from tally_engine.chat.dialects.opaque import is_unbilled, media, structured, thought_tokens
 from tally_engine.chat.json_values import (
     Object,
     Path,
@@ -14,7 +14,7 @@ from tally_engine.chat.json_values import (
     optional,
     required,
 )
-from tally_engine.chat.transcript import Dialect, Kind, Message, Part, ReadEach, Speaker, Transcript
+from tally_engine.chat.transcript import Dialect, Feature, Kind, Message, Part, ReadEach, Speaker, Transcript
 
 #: The one key of a result that has been shortened.
 OUTPUT = "output"
@@ -49,7 +49,17 @@ def read(document: object, each: ReadEach) -> Transcript:
         hides_history=cached,
         notes=["The provider holds what cachedContent refers to, so it is not counted."] if cached else [],
         faults=common.unknown_roles(messages, ("user", *_ROLES)),
+        features=_features(values, at),
     )
+
+
+def _features(contents: object, path: Path) -> frozenset[Feature]:
+    """The body does not say which host it is for, but a signature shows which one made it."""
+    for content, at in reversed(list(objects(contents, path))):
+        for part, _ in _one_or_many(content, "parts", at) if content.get("role") == "model" else ():
+            if signature := part.get(_spelling(part, "thoughtSignature")):
+                return frozenset([Feature.VERTEX_SIGNATURE] if is_unbilled(signature) else [])
+    return frozenset()
 
 
 @cache
@@ -105,7 +115,10 @@ def _parts(content: Object, path: Path, kind: Kind) -> list[Part]:
     for value, at in _one_or_many(content, "parts", path):
         part, *attached = _part(value, at, kind)
         if signature := optional(value, _spelling(value, "thoughtSignature"), str, at):
-            part = part._replace(text_at=None, hidden=part.hidden + signature_tokens(signature), signed=True)
+            # A server tool's signature holds what the tool found, which is not billed as input.
+            is_server_tool = any(value.get(_spelling(value, key)) for key in ("toolCall", "toolResponse"))
+            hidden = 0 if is_server_tool else part.hidden + thought_tokens(signature)
+            part = part._replace(text_at=None, hidden=hidden, signed=True)
         parts += [part, *attached]
     return parts
 
@@ -130,7 +143,9 @@ def _part(part: Object, path: Path, kind: Kind) -> list[Part]:
         if blob:
             what = (optional(blob, _spelling(blob, "mimeType"), str, at) or "").partition("/")[0]
             source = optional(blob, _spelling(blob, source_key), str, at)
-            return [media(path, what if what in ("image", "audio", "video") else "file", source)]
+            level = _object(part, "mediaResolution", path)[0].get("level")
+            detail = level.lower().removeprefix("media_resolution_") if isinstance(level, str) else None
+            return [media(path, what if what in ("image", "audio", "video") else "file", source, detail)]
     return [structured(path, Kind.UNKNOWN, part, min(part, default="empty"))]
 
 

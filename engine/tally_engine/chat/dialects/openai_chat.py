@@ -28,6 +28,7 @@ def read(document: object, each: ReadEach) -> Transcript:
         output_limit=first_number(request, *_OUTPUT_LIMITS),
         provider_tokens=first_number(usage, "prompt_tokens", path=("usage",)),
         faults=faults + common.unknown_roles(messages, _ROLES),
+        features=common.features(request, messages),
     )
 
 
@@ -97,7 +98,7 @@ def _block(block: Object, path: Path, kind: Kind) -> list[Part]:
             return [media(path, "image", block["image_url"])]
         case "image_url":
             image = required(block, "image_url", dict, path)
-            return [media(path, "image", required(image, "url", str, at), image.get("detail") == "low")]
+            return [media(path, "image", required(image, "url", str, at), image.get("detail"))]
         case "input_audio":
             return [media(path, "audio", required(required(block, block_type, dict, path), "data", str, at))]
         case "file":

@@ -138,7 +138,7 @@ def _block(block: Object, path: Path, kind: Kind) -> list[Part]:
         case "refusal":
             return [common.text_block(block, path, kind, "refusal")]
         case "input_image" | "computer_screenshot":
-            return [media(path, "image", source("image_url", "file_id"), block.get("detail") == "low")]
+            return [media(path, "image", source("image_url", "file_id"), block.get("detail"))]
         case "input_file":
             return [media(path, "file", source("file_data", "file_url", "file_id"))]
     return [structured(path, Kind.UNKNOWN, block, block_type)]

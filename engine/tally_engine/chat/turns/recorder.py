@@ -103,7 +103,8 @@ class Recorder:
 
     def _turn(self, call: Call, number: int) -> Turn:
         sums, setting = self._sums, call.setting
-        framing = Meter(*counting_for(setting.dialect, setting.model, setting.counter)).framing(sums.instructions)
+        meter = Meter(*counting_for(setting.dialect, setting.model, setting.counter, setting.blank.features))
+        framing = meter.framing(sums.instructions)
         counted = framing + sums.by_kind.total()
         unlogged = (call.provider_tokens or 0) - counted if self._in_a_log else 0
         by_kind = {Kind.FRAMING: framing, Kind.UNLOGGED: unlogged, **sums.by_kind}

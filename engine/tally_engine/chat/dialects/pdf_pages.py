@@ -1,0 +1,30 @@
+"""How many pages a PDF has, and about how much text."""
+
+import io
+import logging
+import re
+
+from tally_engine.chat.transcript import Pages
+
+# Extracting a page's text takes tens of milliseconds, so a few pages stand for all.
+_SAMPLED_PAGES = 5
+_BYTES_PER_TOKEN = 4
+_PAGE = re.compile(rb"/Type\s*/Page\b")
+
+# pypdf logs each flaw that it repairs, which would be printed over the screen.
+logging.getLogger("pypdf").addHandler(logging.NullHandler())
+
+
+def pdf_pages(data: bytes) -> Pages:
+    from pypdf import PdfReader
+
+    number = 0
+    try:
+        pages = PdfReader(io.BytesIO(data)).pages
+        number = len(pages)
+        sample = sorted({(2 * at + 1) * number // (2 * _SAMPLED_PAGES) for at in range(_SAMPLED_PAGES)})
+        size = sum(len(pages[at].extract_text().encode(errors="replace")) for at in sample)
+        return Pages(number, size * number // (len(sample) * _BYTES_PER_TOKEN))
+    # A damaged or encrypted file can raise nearly anything in there.
+    except Exception:
+        return Pages(number or len(_PAGE.findall(data)) or 1, 0)
