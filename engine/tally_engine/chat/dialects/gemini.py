@@ -1,4 +1,4 @@
-"""Gemini generateContent. Every key may be in camelCase or in snake_case."""
+"""Gemini generateContent: the body, or the SDK's arguments. Every key may be in camelCase or in snake_case."""
 
 import re
 from functools import cache
@@ -24,25 +24,41 @@ _ROLES = {"model": "assistant", "function": "user", "tool": "user"}
 
 def recognizes(document: object) -> bool:
     if isinstance(document, dict):
-        return any("parts" in content for content in shapes.objects_in(document.get("contents")))
+        contents = document.get("contents")
+        listed = shapes.objects_in([contents] if isinstance(contents, dict) else contents)
+        return any("parts" in content for content in listed) or _is_prompt(document)
     first = shapes.first_object(document)
     return "parts" in first and first.get("role") in ("user", "model")
 
 
+def _is_prompt(request: Object) -> bool:
+    """The SDK takes bare text and parts as contents, and so does its call for embeddings."""
+    model = request.get("model")
+    return (
+        isinstance(model, str)
+        and "embed" not in model
+        and isinstance(request.get("contents"), str | list | dict)
+        and not request.keys() & {"messages", "input"}
+    )
+
+
 def read(document: object, each: ReadEach) -> Transcript:
-    request, values, at = common.listed(document, "contents")
-    tools = [tool for entry, path in _one_or_many(request, "tools", ()) for tool in _tools(entry, path)]
-    config, config_at = _object(request, "generationConfig", ())
+    request, messages = _contents(document, each)
+    # The SDK takes under `config` what the body has at its top.
+    owners = [(request, ()), _object(request, "config", ())]
+    entries = [entry for owner, at in owners for entry in _one_or_many(owner, "tools", at)]
+    tools = [tool for entry, path in entries for tool in _tools(entry, path)]
+    instructions = [message for owner, at in owners for message in _instructions(owner, at)]
+    config, config_at = _generation_config(request)
     schemas = [
         common.setup(structured(path, Kind.SYSTEM, schema, "output-schema"))
         for schema, path in (_object(config, key, config_at) for key in ("responseSchema", "responseJsonSchema"))
         if schema
     ]
-    messages = each(_content, values, at)
     usage, usage_at = _object(request, "usageMetadata", ())
-    cached = bool(request.get(_spelling(request, "cachedContent")))
+    cached = any(owner.get(_spelling(owner, "cachedContent")) for owner, _ in owners)
     return Transcript(
-        [*tools, *schemas, *_instructions(request), *messages],
+        [*tools, *schemas, *instructions, *messages],
         model=optional(request, "model", str, ()),
         output_limit=first_number(config, _spelling(config, "maxOutputTokens"), path=config_at),
         provider_tokens=first_number(usage, _spelling(usage, "promptTokenCount"), path=usage_at),
@@ -50,6 +66,22 @@ def read(document: object, each: ReadEach) -> Transcript:
         notes=["The provider holds what cachedContent refers to, so it is not counted."] if cached else [],
         faults=common.unknown_roles(messages, ("user", *_ROLES)),
     )
+
+
+def _contents(document: object, each: ReadEach) -> tuple[Object, list[Message]]:
+    at = ("contents",)
+    match document:
+        case {"contents": str(text)} if isinstance(document, dict):
+            return document, [Message(at, Speaker.USER, "user", [Part(at, Kind.USER, text, ())])]
+        case {"contents": dict(content)} if isinstance(document, dict):
+            return document, [_content(content, at)]
+    request, values, path = common.listed(document, "contents")
+    return request, each(_content, values, path)
+
+
+def _generation_config(request: Object) -> tuple[Object, Path]:
+    config, at = _object(request, "generationConfig", ())
+    return (config, at) if config else _object(request, "config", ())
 
 
 @cache
@@ -82,13 +114,13 @@ def _tools(entry: Object, path: Path) -> list[Message]:
     return [common.function(spec, at) for spec, at in _one_or_many(entry, key, path)] + built_in
 
 
-def _instructions(request: Object) -> list[Message]:
-    key = _spelling(request, "systemInstruction")
-    if isinstance(request.get(key), str):
-        parts = [Part((key,), Kind.SYSTEM, request[key], ())]
+def _instructions(owner: Object, path: Path) -> list[Message]:
+    key = _spelling(owner, "systemInstruction")
+    if isinstance(owner.get(key), str):
+        parts = [Part((*path, key), Kind.SYSTEM, owner[key], ())]
     else:
-        parts = _parts(*_object(request, key, ()), Kind.SYSTEM)
-    return [Message((key,), Speaker.SYSTEM, "system", parts)] if parts else []
+        parts = _parts(*_object(owner, key, path), Kind.SYSTEM)
+    return [Message((*path, key), Speaker.SYSTEM, "system", parts)] if parts else []
 
 
 def _content(content: Object, path: Path) -> Message:
@@ -135,7 +167,7 @@ def _part(part: Object, path: Path, kind: Kind) -> list[Part]:
 
 
 def _limit_output(request: Object, tokens: int) -> dict[Path, object]:
-    config, at = _object(request, "generationConfig", ())
+    config, at = _generation_config(request)
     return common.lowered(config, [_spelling(config, "maxOutputTokens")], tokens, at)
 
 
