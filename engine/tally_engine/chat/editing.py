@@ -6,17 +6,31 @@ from typing import Any
 
 from tally_engine.chat.json_values import Path
 
-_GONE = object()
+#: In place of a new value, says that the old one is removed.
+GONE = object()
+#: A new value, or `GONE`, by path.
+Edits = Mapping[Path, object]
 
 
 class _Edits(dict[str | int, Any]):
-    """By key: `_GONE`, a new value, or the edits further down."""
+    """By key: `GONE`, a new value, or the edits further down."""
 
 
 def edited(document: Any, removed: Iterable[Path], changed: Mapping[Path, object]) -> Any:
     """A list or object inside the document that loses all it held goes too."""
+    return with_own_lists(applied(document, {**changed, **dict.fromkeys(removed, GONE)}))
+
+
+def with_own_lists(request: Any) -> Any:
+    """A new request, with its lists copied: callers append to its messages, which must not reach the original."""
+    if isinstance(request, dict):
+        request.update({key: value.copy() for key, value in request.items() if type(value) is list})
+    return request
+
+
+def applied(value: Any, edits: Edits) -> Any:
     root = _Edits()
-    for path, value in (*changed.items(), *((path, _GONE) for path in removed)):
+    for path, edit in edits.items():
         node = root
         for key in path[:-1]:
             if key not in node:
@@ -25,12 +39,8 @@ def edited(document: Any, removed: Iterable[Path], changed: Mapping[Path, object
             if not isinstance(node, _Edits):
                 break
         else:
-            node[path[-1]] = value
-    result = _apply(document, root)
-    if isinstance(result, dict):
-        # Callers append to the messages of the result, which must not reach the original.
-        return {key: value.copy() if isinstance(value, list) else value for key, value in result.items()}
-    return result
+            node[path[-1]] = edit
+    return _apply(value, root)
 
 
 def _apply(value: Any, edits: _Edits) -> Any:
@@ -39,7 +49,7 @@ def _apply(value: Any, edits: _Edits) -> Any:
         return json.dumps(_apply(json.loads(value), edits), ensure_ascii=False)
     copy = value.copy()
     for key, edit in edits.items():
-        copy[key] = (_apply(value[key], edit) or _GONE) if isinstance(edit, _Edits) else edit
+        copy[key] = (_apply(value[key], edit) or GONE) if isinstance(edit, _Edits) else edit
     if isinstance(copy, list):
-        return [child for child in copy if child is not _GONE]
-    return {key: child for key, child in copy.items() if child is not _GONE}
+        return [child for child in copy if child is not GONE]
+    return {key: child for key, child in copy.items() if child is not GONE}
