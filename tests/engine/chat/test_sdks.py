@@ -161,7 +161,7 @@ def run_loop(provider, call, request, key, continuation):
     """More rounds than fit, so that the later calls lose some."""
     for _ in range(5):
         sent = list(request[key])
-        fitted, reply = provider.send(call, request, Policy(limit=1500))
+        fitted, reply = provider.send(call, request, Policy(limit=1800))
         request[key] += continuation(reply)
     assert chat.read_request(request | {key: sent}).tokens > 2000
     assert fitted[key][0] is sent[0]
@@ -334,7 +334,10 @@ def test_tools_and_schemas_that_are_left_out_leave_the_callers_arguments(provide
     [
         ("openai", {"model": GPT, "input": "Hello", "text_format": Forecast}),
         ("anthropic", {"model": CLAUDE, "messages": [{"role": "user", "content": "Hi"}], "output_format": Forecast}),
-        ("google.genai._transformers", {"model": GEMINI, "contents": "Hello", "config": {"response_schema": Forecast}}),
+        (
+            "google.genai._transformers",
+            {"model": "gemini-3-pro-preview", "contents": "Hello", "config": {"response_schema": Forecast}},
+        ),
     ],
 )
 def test_a_schema_is_counted_without_its_sdk(monkeypatch, module, request_):
