@@ -1,15 +1,19 @@
-"""A policy in an agent's loop: the next call of a conversation of 140,000 tokens."""
+"""Policies: the next call of a conversation of 140,000 tokens, and reductions."""
 
 import json
 from collections.abc import Iterator
+from functools import partial
+from itertools import count
 from statistics import median
 from typing import Any
 
 import tally_engine as tally
-from benchmarks.measuring import SAMPLE_REQUEST, Row, sample_texts, seconds, tiktoken_pass
+from benchmarks.measuring import SAMPLE_REQUEST, Row, best, sample_texts, seconds, tiktoken_pass
+from tally_engine import chat
 
 _TOKENS = 140_000
 _CALLS = 15
+_MESSAGES = 10_000
 _RULES = """
 [pools]
 results = { quota = 60000, floor = 10000 }
@@ -26,9 +30,10 @@ priority = "pinned"
 
 def run() -> Iterator[Row]:
     for result_size in (4000, 1500):
-        for label, text in (("no rules", ""), ("two rules and a floor", _RULES)):
+        for label, text in (("no rules", ""), ("two rules and a floor", _RULES), ("agent", "extends = 'agent'")):
             messages, passes = _next_call(tally.Policy.parse(text), result_size)
             yield f"{messages} messages, {label}: the next call, in passes", passes, "<= 0.25"
+    yield from _reductions()
 
 
 def _next_call(policy: tally.Policy, result_size: int) -> tuple[int, float]:
@@ -64,3 +69,33 @@ def _round(number: int, result: str) -> list[dict[str, Any]]:
         },
         {"role": "tool", "tool_call_id": f"c{number}", "content": result},
     ]
+
+
+def _reductions() -> Iterator[Row]:
+    request = json.loads(SAMPLE_REQUEST.read_bytes())
+    texts = list(sample_texts(_MESSAGES // 2, 1200))
+    request["messages"][2:] = [message for number, text in enumerate(texts) for message in _round(number, text)]
+    policy, limits = tally.Policy.load("agent"), count(120_000, 1700)
+    one_pass = best(lambda: tiktoken_pass(texts))
+    label = f"agent on {_MESSAGES:,} messages"
+    yield f"{label}: first fit, in passes", seconds(lambda: policy.fit(request, limit=128_000)) / one_pass, ""
+    context = tally.Context(chat.read_request(request))
+    context.fit(tally.Policy(limit=128_000).over(policy))
+    for name, fit in (
+        ("its plan", lambda: context.fit(tally.Policy(limit=next(limits)).over(policy))),
+        ("its request", lambda: policy.fit(request, limit=next(limits))),
+    ):
+        yield f"{label}: a new budget, {name}", median(seconds(fit) for _ in range(9)) / one_pass, "<= 0.05"
+
+    rows = [{"id": number, "path": f"src/module_{number}.py", "text": text} for number, text in enumerate(texts)]
+    for form, write in (
+        ("ends", "\n".join),
+        ("index", "\n".join),
+        ("json", lambda some: json.dumps(rows[: len(some)])),
+    ):
+        small, large = (best(partial(_reduce, form, write(texts[:size]))) for size in (400, 4000))
+        yield f"{form}: ten times the text, times as long", large / small, "<= 12"
+
+
+def _reduce(form: Any, text: str) -> None:
+    tally.Policy(counter="estimate@4", rules=[tally.Rule(cap=2000, reduce=[form])]).fit([tally.middle("result", text)])

@@ -36,6 +36,7 @@ def format_samples() -> Iterator[tuple[str, str]]:
     yield "formats/tally-digest-v1.txt", plan.render_digest()
     yield "formats/tally-seal-v1.txt", tally.seal_digest(plan.render_digest(), "ci-key", "ci")
     yield "formats/tally-vocab-v1.txt", tally.render_vocab(_sample_vocab())
+    yield "formats/tally-plan-v4.txt", _reduced_plan().render()
 
 
 def sample_outputs() -> Iterator[tuple[str, str]]:
@@ -46,6 +47,20 @@ def sample_outputs() -> Iterator[tuple[str, str]]:
         yield f"{name}.digest.txt", plan.render_digest()
     script = [sys.executable, "-X", "utf8", SAMPLES / "own-counter/count_words.py"]
     yield "samples/own-counter.report.txt", subprocess.check_output(script, encoding="utf-8")
+
+
+def _reduced_plan() -> tally.Plan:
+    segments = [
+        tally.pinned("system", "sys"),
+        tally.oldest("note", "abc" * 40, pool="p"),
+        tally.oldest("old", "line\n" * 99),
+        tally.middle("log", "".join(f"{number}\n" for number in range(99))),
+    ]
+    rules = [
+        tally.Rule(tally.When(role="old"), reduce=["clear"]),
+        tally.Rule(tally.When(role="log"), reduce=["ends"], cap=100),
+    ]
+    return tally.Policy(limit=300, counter=_ONE_TOKEN_A_BYTE, pools={"p": 9}, rules=rules).fit(segments).plan
 
 
 def _sample_vocab() -> tally.Vocab:

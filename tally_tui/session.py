@@ -2,15 +2,28 @@
 
 from dataclasses import replace
 
-from tally_engine import CannotFitError, Context, FitConfig, Plan, Policy, Progress, load_counter
+from tally_engine import (
+    CannotFitError,
+    Context,
+    FitConfig,
+    Plan,
+    Policy,
+    Progress,
+    load_counter,
+    suggested_preset,
+    would_keep,
+)
 from tally_engine.reading import InputError, located, shown
 from tally_screens.model.listing import Listing
 from tally_screens.model.whatif import NO_CHANGES
 from tally_tui.inputs.disk import Disk
 from tally_tui.inputs.invocation import Invocation
 from tally_tui.inputs.kinds import ABOUT, Kind
-from tally_tui.inputs.load import Inputs, Loader
+from tally_tui.inputs.load import Inputs, Loader, preset
 from tally_tui.inputs.select import unused_rules
+
+# A second fit of more would hold up every key.
+_MOST_SEGMENTS_COMPARED = 3000
 
 
 class Session:
@@ -80,6 +93,18 @@ class Session:
                 context.present(policy).counts(counter, progress)
             known = self._listings[slot] = Listing.of(context.fit(policy, progress), unused)
         return known
+
+    def suggestion(self, what_if: Policy = NO_CHANGES) -> tuple[str, str | None] | None:
+        """For a conversation that loses something without any policy: a preset, and what that would keep."""
+        inputs, result = self.inputs, self.fit(what_if).fitted
+        has_policy = inputs.policy_file or (inputs.config and not inputs.config.is_of_first_release)
+        if has_policy or (name := suggested_preset(result)) is None:
+            return None
+        if len(inputs.segments) > _MOST_SEGMENTS_COMPARED:
+            return name, None
+        below = inputs.config.policy.over(Policy()) if inputs.config else Policy()
+        kept = would_keep(result, what_if.over(self.invocation.policy.over(preset(name).over(below))))
+        return None if kept is None else (name, kept)
 
     def plan(self, what_if: Policy = NO_CHANGES) -> Plan:
         return self.fit(what_if).fitted.plan

@@ -29,6 +29,8 @@ class Request:
     reading: int = 0
     baseline: Listing | None = None
     retry_0_8: bool = False
+    #: Whether to try a preset too, which only a screen can apply.
+    suggests: bool = False
 
 
 class Snapshots:
@@ -89,17 +91,22 @@ class Snapshots:
         listing, proof = self.session.fit(request.what_if, progress), snapshot.proof
         if proof.verification and listing.plan:
             proof = replace(proof, verification=proof.verification.recompute(listing.plan, retry_0_8=request.retry_0_8))
+        source = request.invocation.policy_source
         before = unchanged if request.baseline is None else request.baseline
         return replace(
             snapshot,
             listing=listing,
+            suggestion=self.session.suggestion(request.what_if) if request.suggests else None,
+            preset=named.path.stem
+            if (named := self.session.inputs.policy_file) and named.is_preset and named.path
+            else None,
             files=unchanged.segment_set,
             notes=tuple(notes(self.session, listing)),
             recent=self._since_latest(listing),
             baseline=None if before is listing else Comparison(before, listing),
             baseline_is_set=request.baseline is not None,
             proof=proof,
-            facts=tuple(facts(listing, snapshot.chat_state)),
+            facts=(*facts(listing, snapshot.chat_state), *([f"policy {source}"] if source else [])),
         )
 
     def _of_files(self) -> Snapshot:

@@ -31,6 +31,7 @@ from tally_engine.formats.vocab_files import (
     render_training,
     render_vocab,
 )
+from tally_engine.policy.comparing import suggested_preset, would_keep
 from tally_engine.policy.context import Context
 from tally_engine.policy.files import PRESETS, PolicyFile
 from tally_engine.policy.policy import Policy
@@ -113,7 +114,9 @@ __all__ = [
     "render_training",
     "render_vocab",
     "seal_digest",
+    "suggested_preset",
     "sweep",
     "train",
     "verify",
+    "would_keep",
 ]

@@ -65,6 +65,7 @@ class Kind(_Choice):
     MEDIA = "media"
     UNKNOWN = "unknown"
     PASSAGE = "passage"
+    NOTICE = "notice"
 
 
 # With these as argument types, a type checker takes the plain word too, and catches a misspelt one.

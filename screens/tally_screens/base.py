@@ -100,7 +100,14 @@ class SnapshotScreen(Screen[None]):
         if self.is_laid_out and self.is_current:
             self.show_progress(None)
             self.draw()
-            if self._offered != (offered := (snapshot.plan is None, snapshot.base is None, self.leading_keys())):
+            if self._offered != (
+                offered := (
+                    snapshot.plan is None,
+                    snapshot.base is None,
+                    snapshot.suggestion is None,
+                    self.leading_keys(),
+                )
+            ):
                 self._offered = offered
                 self.refresh_bindings()
 

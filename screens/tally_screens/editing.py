@@ -14,9 +14,10 @@ from tally_screens.intents import Amend
 from tally_screens.model.whatif import conditions_text, only, without_pool
 
 _Choices = list[tuple[str, Callable[[], object]]]
+_LADDERS = (("json", "ends"), ("duplicate", "json", "ends", "index"), ("json", "ends", "clear"), ("clear",), ())
 _RULE_HINT = (
     "when takes role, tool, id (globs), kind, older_than, larger_than, matches, first and last. "
-    "A rule sets priority, score, pool, role, truncate, left_out and split."
+    "A rule sets priority, score, pool, role, truncate, reduce, cap, left_out and split."
 )
 
 
@@ -49,6 +50,14 @@ def edit_segment(screen: BudgetScreen, segment: Segment, pools: list[str], when:
         choices.append(("all like it, in any request…", partial(choose, "Change every segment with", alike)))
     else:
         choices += [
+            (
+                "reduce them before dropping…",
+                partial(
+                    choose,
+                    "Reduce",
+                    [(", then ".join(forms) or "never", partial(apply, reduce=forms)) for forms in _LADDERS],
+                ),
+            ),
             ("leave them out", partial(apply, left_out=True)),
             ("write the rule…", partial(type_rule, screen, Rule(when), screen.add_rule)),
         ]

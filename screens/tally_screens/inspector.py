@@ -16,7 +16,7 @@ from tally_screens.budget_keys import BudgetScreen, following
 from tally_screens.dialogs import Menu, label
 from tally_screens.drawing.pools import pool_table
 from tally_screens.drawing.segments import segment_table
-from tally_screens.intents import Amend, Choose, Copy, Export, Look, Save, ToggleBaseline
+from tally_screens.intents import Amend, Choose, Copy, Export, Look, Save, ToggleBaseline, UsePreset
 from tally_screens.model.listing import Entry
 from tally_screens.model.snapshot import Snapshot
 from tally_screens.model.spans import spans_of
@@ -55,6 +55,7 @@ class InspectorScreen(BudgetScreen):
         Binding("W", "open('wire')", "Wire", tooltip="Read the wire as it is sent."),
         Binding("e", "edit", "Edit", tooltip="Change a segment or all like it, or change a pool."),
         Binding("R", "open('rules')", "Rules", tooltip="See and edit the rules, and what each matches."),
+        Binding("A", "preset", "Preset", tooltip="Apply the suggested preset, or take it off again."),
         Binding("v", "open('verify')", "Verify", tooltip="Check the report, digest and seal."),
         Binding("slash", "find", "Find", tooltip="Search roles, pools and text."),
         Binding("d", "only", "Filter", tooltip="Next filter: dropped or cut, kept, changed, all."),
@@ -117,6 +118,8 @@ class InspectorScreen(BudgetScreen):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "back" and (self.maximized or self._search.display or self._view.only is not Only.ALL):
             return True
+        if action == "preset":
+            return bool(self.snapshot.suggestion or self.snapshot.preset)
         if action == "open":
             snapshot, wire = self.snapshot, self.snapshot.listing and self.snapshot.listing.wire
             needs = {"verify": True, "timeline": snapshot.chat_state, "cache": snapshot.chat_state, "wire": wire}
@@ -225,6 +228,9 @@ class InspectorScreen(BudgetScreen):
             (self._segments if self.focused is self._pools else self._pools).focus()
         elif self.snapshot.plan:
             editing.add_pool(self)
+
+    def action_preset(self) -> None:
+        self.post_message(UsePreset(self.snapshot.suggestion[0] if self.snapshot.suggestion else None))
 
     def action_baseline(self) -> None:
         self.post_message(ToggleBaseline())

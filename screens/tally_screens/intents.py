@@ -71,3 +71,10 @@ class Open(Message):
     """Show other inputs."""
 
     path: str
+
+
+@dataclass
+class UsePreset(Message):
+    """Fit as `--policy` with this preset would, or without any again."""
+
+    name: str | None

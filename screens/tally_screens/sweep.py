@@ -70,8 +70,12 @@ class SweepScreen(BudgetScreen):
 
     @on(Rows.Chosen)
     def action_choose(self) -> None:
-        if self._fits and self._rows.table.size and not self._by_pool:
-            self.leave_with(str(self._fits[0].segments[self._rows.cursor].id))
+        if (
+            (plan := self.snapshot.plan)
+            and self._rows.cursor < min(self._rows.table.size, len(plan.segments))
+            and not self._by_pool
+        ):
+            self.leave_with(str(plan.segments[self._rows.cursor].id))
 
     def _draw_fits(self, plan: Plan, fits: list[Plan]) -> None:
         cursor = None if self._fits else next((i for i, s in enumerate(plan.segments) if s.id == self.selected), None)

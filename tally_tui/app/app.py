@@ -164,6 +164,9 @@ class TallyApp(App[str]):
     def on_retry_old_rules(self) -> None:
         self.workspace.ask(retry_0_8=True)
 
+    def on_use_preset(self, intent: intents.UsePreset) -> None:
+        self.workspace.ask(invocation=replace(self.workspace.request.invocation, policy_source=intent.name))
+
     def on_use_key(self, intent: intents.UseKey) -> None:
         invocation = self.workspace.request.invocation
         self.workspace.ask(invocation=replace(invocation, proof=replace(invocation.proof, key=intent.key.encode())))

@@ -19,7 +19,7 @@ class Workspace:
     """Only the UI thread uses it. `post` takes the worker's messages."""
 
     def __init__(self, session: Session, post: Callable[[Message], object], history: History | None = None) -> None:
-        self.request = Request(session.invocation)
+        self.request = Request(session.invocation, suggests=True)
         self.snapshot = Snapshot(" ".join(session.invocation.paths))
         self.history = history or History()
         self.worker = Worker(session, post)

@@ -21,7 +21,7 @@ _COMMANDS = {
     "Prove": {"digest": "fit", "seal": "verify", "verify": "verify", "diff": "diff"},
     "Wires and streams": {"wire": "wire", "audit": "audit", "replay": "replay"},
     "Tokens": {"count": "count", "encode": "count", "decode": "count", "train": "vocab", "vocab": "vocab"},
-    "Set up": {"completion": "completion"},
+    "Set up": {"policy": "policy", "completion": "completion"},
 }
 _MODULE_OF = {name: module for commands in _COMMANDS.values() for name, module in commands.items()}
 
@@ -53,7 +53,10 @@ class _Tally(click.Group):
         return _command(_MODULE_OF[cmd_name], cmd_name) if cmd_name in _MODULE_OF else None
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[str, click.Command | None, list[str]]:
-        if args[0] in _MODULE_OF:
+        if args[0] == "policy" and args[1:2] != ["show"] and os.path.lexists(args[0]):
+            # The path was meant before there was such a command.
+            complain("note", "policy is taken as the path of that name; `tally policy show NAME` is the command")
+        elif args[0] in _MODULE_OF:
             return args[0], self.get_command(ctx, args[0]), args[1:]
         if args[0].isalpha() and not os.path.lexists(args[0]):
             from difflib import get_close_matches

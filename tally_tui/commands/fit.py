@@ -11,7 +11,7 @@ from tally_engine.reading import located
 from tally_engine.wording import listed
 from tally_screens.model.listing import Listing
 from tally_tui.commands.flags import INPUT_FLAGS, command, json_flag
-from tally_tui.commands.output import warn, write, write_json, write_users_bytes
+from tally_tui.commands.output import complain, warn, write, write_json, write_users_bytes
 from tally_tui.export.files import refuse_inputs, write_atomically
 from tally_tui.export.packing import NEWLINE
 from tally_tui.export.packing import pack as packed
@@ -70,6 +70,9 @@ def pack(invocation: Invocation, as_json: bool, output: Path | None) -> None:
     listing = session.fit(Policy(separator=NEWLINE if is_wire else None))
     data, warnings = packed(listing.fitted, as_list=as_json)
     warn([*command_notes(session, listing), *warnings])
+    if suggestion := session.suggestion():
+        name, kept = suggestion
+        complain("note", f"--policy {name} " + (f"would keep {kept}" if kept else "shortens before it drops"))
     if output is None or str(output) == "-":
         write_users_bytes(data)
     else:
@@ -108,4 +111,4 @@ def _report_json(report: Report) -> dict[str, object]:
 def row_json(row: ReportRow) -> dict[str, object]:
     names = ("index", "role", "priority", "pool", "action", "tokens", "original_tokens", "omitted", "reason")
     own = {"id": row.segment.id, "score": row.segment.score} if isinstance(row, Row) else {}
-    return {name: getattr(row, name) for name in names} | own
+    return {name: getattr(row, name) for name in names} | own | ({"form": row.form} if row.form else {})

@@ -8,7 +8,7 @@ from tally_engine.reading import as_text
 from tally_tui.inputs.invocation import Source
 from tally_tui.session import Session
 
-_OPTIONS = ("pool", "score", "id", "overhead", "truncate", "group", "kind", "tool", "age")
+_OPTIONS = ("pool", "score", "id", "overhead", "truncate", "group", "kind", "tool", "age", "shorter")
 
 
 def python_snippet(session: Session, what_if: Policy) -> str:

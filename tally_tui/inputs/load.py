@@ -148,14 +148,14 @@ class Loader:
 
 
 @cache
-def usual_preset() -> Policy:
-    return Policy.load(USUAL_PRESET)
+def preset(name: str) -> Policy:
+    return Policy.load(name)
 
 
 def _layered(inputs: Inputs, defaults: Policy, invocation: Invocation) -> Inputs:
     config, named, below = inputs.config, inputs.policy_file, defaults
     if named is None and (config is None or config.is_of_first_release):
-        below = usual_preset().over(below)
+        below = preset(USUAL_PRESET).over(below)
     if config and not (named and named.path and os.path.realpath(named.path) == os.path.realpath(config.path)):
         below = config.policy.over(below)
     below_flags = named.over(below) if named else below

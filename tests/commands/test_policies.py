@@ -59,7 +59,8 @@ def test_only_a_policy_makes_room_for_the_answer(run):
     released = run("pack", REQUEST, "--window", 3000)
     assert "warning: the input and the request's output limit of 1,024 together pass the window" in released.err
     for same in (["old.toml"], [REQUEST, "--window", 3000, "--policy", "DROP-OLDEST"]):
-        assert run("pack", *same) == released
+        assert run("pack", *same).out == released.out
+        assert released.err.splitlines()[0] in run("pack", *same).err
     for safe in (["new.toml"], [REQUEST, "--policy", "old.toml"]):
         assert chat.read_request(run("pack", *safe).json).tokens <= 3000 - 1024
         assert "together pass" not in run("pack", *safe).err

@@ -9,9 +9,10 @@ from itertools import chain
 from tally_engine.advice.search import at_limit, limit_that_spares, nearest, turning_points
 from tally_engine.assembly.plan import Plan, Row
 from tally_engine.assembly.segment import standing
-from tally_engine.assembly.squeeze import SMALLEST_CAP, Squeeze
+from tally_engine.assembly.squeeze import SMALLEST_CAP
 from tally_engine.assembly.trace import Cause, Decision
-from tally_engine.cuts import FORMS
+from tally_engine.assembly.turns import Squeeze
+from tally_engine.cuts import STRATEGIES, what_is_kept
 from tally_engine.values import Action, Priority, Strategy
 from tally_engine.wording import listed, named, ordinal, plural, score_text
 
@@ -101,10 +102,16 @@ class _Story:
             return f"{how}: {plural(row.tokens, 'token')}."
         fate = "Dropped"
         if row.action is Action.TRUNCATED:
-            fate = f"Cut from {row.original_tokens:,} to {plural(row.tokens, 'token')}"
+            fate = f"{'Reduced' if row.form else 'Cut'} from {row.original_tokens:,} to {plural(row.tokens, 'token')}"
+        if last.cause is Cause.CAP and row.segment.reduction:
+            return f"{fate}: its cap is {row.segment.reduction.cap:,}, whatever the room."
         return f"{fate} in round {last.round}: {self._pressure(self._squeeze_of(last))}."
 
     def details(self) -> Iterator[str]:
+        if self.row.form is not None:
+            yield from self._reductions(self.row.form)
+            if self._last and self._last.cause is Cause.CAP:
+                return
         if self._place is None:
             yield from self._pinned()
             return
@@ -113,7 +120,9 @@ class _Story:
         if last is not None and last.cause is Cause.NEEDS:
             yield f"That pool dropped {self._needed()}, which it cannot stay without."
             return
-        if last is not None:
+        if last is not None and self.row.form is None:
+            if self._lineup.reducible and self.row.action is Action.DROPPED:
+                yield "Dropping comes last: every reduction that the rules allow would not have made room for it."
             yield f"At its turn the shortfall was {plural(last.shortfall, 'token')}. {self._outcome(last)}"
             if (first := self._decisions[0]).round < last.round and first.outcome is Action.TRUNCATED:
                 yield f"Round 1 had already cut it from {first.before:,} to {first.after:,}, to fit the window."
@@ -130,11 +139,11 @@ class _Story:
         if self._pool is not None and squeeze is self._pool:
             yield self._no_more_to_borrow()
         elif self._pool is not None:
-            yield f"Its pool played no part: {self._pressure(self._pool)}."
+            yield f"Its pool's quota played no part: after round 1, {self._pressure(self._pool)}."
 
     def surprises(self) -> Iterator[str]:
         plan, row = self.plan, self.row
-        if self._last is None or self._place is None or self._last.cause is Cause.NEEDS:
+        if self._last is None or self._place is None or self._last.cause in (Cause.NEEDS, Cause.CAP):
             return
         if next(d for d in self._decisions if d.cause is not Cause.FLOOR or d.after < d.before).round == 2:
             yield "It fitted the window. It fell to its pool's quota, which holds even when the window has room."
@@ -160,6 +169,15 @@ class _Story:
             )
         if pool is not None:
             yield f"It counts against pool {self.row.pool}, which uses {pool.left:,} of {pool.allowance:,} allowed."
+
+    def _reductions(self, form: str) -> Iterator[str]:
+        yield f"The form {form} left {what_is_kept(form)}."
+        if form == "duplicate":
+            yield f"That copy is {named(self.plan, self._lineup.later_copies[self.row.index])}."
+        if milder := [f"{step.form} ({step.after:,})" for step in self._decisions if step.form not in (None, form)]:
+            yield f"Milder forms came first, for all that allow them, but made too little room: {', '.join(milder)}."
+        if self._place is None and self._last and self._last.cause is not Cause.CAP:
+            yield "It is pinned, so this was the last resort before the request would have overflowed."
 
     def _needed(self) -> str:
         return named(self.plan, self._lineup.needs[self._lineup.leaders[self._place or 0]][0])
@@ -191,7 +209,7 @@ class _Story:
             text = f"the segments asked for {self.plan.demand:,} tokens, "
             text += f"{over:,} over the input limit of {config.input_limit:,}"
             if config.step and squeeze.allowance < config.input_limit:
-                text += f", and the step rounded that up to {squeeze.held - squeeze.allowance:,}"
+                text += f", and the step rounded that up to {over + -over % config.step:,}"
             return text
         quota = config.pools[squeeze.pool]
         loans = [f"{loan.amount:,} from {loan.lender}" for loan in self.plan.loans if loan.borrower == squeeze.pool]
@@ -204,7 +222,7 @@ class _Story:
         row = self.row
         subject = "It" if row.segment.group is None else "Its group"
         if row.strategy is not None:
-            kept = FORMS[row.strategy].keeps
+            kept = STRATEGIES[row.strategy].keeps
             return f"Strategy {row.strategy} kept {kept}, and omitted {plural(row.omitted or 0, 'token')}."
         if decision.cause is Cause.TOO_SMALL:
             return f"{subject} held only {decision.before:,}, so no cut could have been enough."
@@ -223,7 +241,7 @@ class _Story:
         where = "the sacrifice order" if squeeze.pool is None else f"the sacrifice order of pool {squeeze.pool}"
         text = f"It is {ordinal(position + 1)} of {len(places):,} in {where}."
         own = leaders[places[position]]
-        if self._last is None:
+        if self._last is None or self.row.form is not None:
             if position == 0:
                 return text
             before = leaders[places[position - 1]]

@@ -21,7 +21,7 @@ _SEVERITY = {action: rank for rank, action in enumerate(Action)}
 class Change:
     """One setting's new value. `quota` and `floor` are those of the segment's pool. `reserve` has no margin in it."""
 
-    setting: Literal["window", "reserve", "quota", "floor", "score", "priority"]
+    setting: Literal["window", "reserve", "quota", "floor", "score", "priority", "cap"]
     value: int | float | Priority
 
 
@@ -43,8 +43,9 @@ class Fix:
         """What the other segments lose, in English."""
         dropped = [index for index in self.evicts if self.plan.actions[index] is Action.DROPPED]
         cut = [index for index in self.evicts if self.plan.actions[index] is Action.TRUNCATED]
-        losses = (("drops {}", dropped), ("cuts {}", cut), ("cuts {} further", self.shortens))
-        parts = [verb.format(listed(self.plan, indexes)) for verb, indexes in losses if indexes]
+        verb = "reduces" if any(self.plan.rows[index].form for index in (*cut, *self.shortens)) else "cuts"
+        losses = (("drops {}", dropped), (f"{verb} {{}}", cut), (f"{verb} {{}} further", self.shortens))
+        parts = [words.format(listed(self.plan, indexes)) for words, indexes in losses if indexes]
         return "; ".join(parts) or "evicts nothing"
 
 
@@ -72,6 +73,17 @@ class _Search:
         self._limit = plan.config.input_limit
 
     def changes(self) -> Iterator[tuple[Change, ...]]:
+        if (reduction := self._segment.reduction) and reduction.cap is not None:
+            whole = self._plan.segments.counts(self._plan.config.counter)[self._index] + reduction.allowance
+            if whole > reduction.cap:
+                # Nothing else helps while the cap stands.
+                cap = Change("cap", whole)
+                capless = _changed(self._plan, self._index, (cap,))
+                others = (
+                    [()] if _brings_back(capless, self._index) else _Search(capless, self._index, self._pulse).changes()
+                )
+                yield from ((cap, *changes) for changes in others)
+                return
         budget = [(change,) for change in (*self._more_room(self._plan), *self._more_quota(self._plan))]
         yield from budget or self._room_and_quota()
         yield from ((change,) for change in (*self._less_room(), *self._higher_score()))
@@ -196,6 +208,8 @@ def _changed(plan: Plan, index: int, changes: tuple[Change, ...]) -> Plan:
                 config = replace(config, floors={**config.floors, segment.pool: floor})
             case Change("priority", Priority() as priority):
                 segment = replace(segment, priority=priority)
+            case Change("cap", int(cap)) if segment.reduction:
+                segment = replace(segment, reduction=segment.reduction._replace(cap=cap))
             case Change("score", int(score) | float(score)):
                 segment = replace(segment, score=score)
     if segment is not segments[index]:
@@ -219,6 +233,8 @@ def _describe(plan: Plan, index: int, change: Change) -> str:
     value, pool = change.value, plan.segments[index].pool
     if isinstance(value, Priority):
         return "pin it" if value is Priority.PINNED else f"raise its priority to {value}"
+    if change.setting == "cap":
+        return f"raise its cap to {value:,}"
     if change.setting == "score":
         return f"raise its score to {score_text(value)}"
     if change.setting == "quota" and pool is not None:

@@ -6,6 +6,7 @@ from fractions import Fraction
 from math import ceil
 from typing import Self
 
+from tally_engine.assembly.segment import Segment
 from tally_engine.counting.counter import Counter
 from tally_engine.errors import ConfigError
 from tally_engine.values import Strategy, StrategyName, check_name, check_whole
@@ -79,6 +80,14 @@ class FitConfig:
     margin: int = field(repr=False)
     #: If set, the margin is this share of the room for input, and follows it when the window changes.
     margin_share: Fraction | None = field(repr=False)
+    #: If set, the step is this share of the input limit, and follows it too.
+    step_share: Fraction | None = field(repr=False)
+    #: A pinned row that is added once any message or plain segment is dropped, to tell the model so.
+    notice: Segment | None = field(repr=False)
+    #: What the notice may take besides, to tell what the dropped history did.
+    notice_room: int = field(repr=False)
+    #: What a `tally-plan v4` names its policy by.
+    policy_hash: str | None = field(repr=False, compare=False)
 
     def __init__(
         self,
@@ -93,6 +102,10 @@ class FitConfig:
         floors: Mapping[str, int] | None = None,
         margin: int = 0,
         margin_share: Fraction | None = None,
+        step_share: Fraction | None = None,
+        notice: Segment | None = None,
+        notice_room: int = 0,
+        policy_hash: str | None = None,
     ) -> None:
         if not isinstance(counter, Counter):
             raise ConfigError(f"the counter must be a Counter, such as cl100k(), not {type(counter).__name__}")
@@ -111,6 +124,10 @@ class FitConfig:
             floors=NoFloors({}) if floors is None or isinstance(floors, NoFloors) else without_zeros(floors),
             margin=margin,
             margin_share=margin_share,
+            step_share=step_share,
+            notice=notice,
+            notice_room=notice_room,
+            policy_hash=policy_hash,
         )
         self._check_budget()
         for pool, floor in self.floors.items():
@@ -126,10 +143,11 @@ class FitConfig:
         return self.reserve - self.margin
 
     def resized(self, window: int | None = None, answer: int | None = None) -> Self:
-        """These settings with another window, or other room for the answer, and the margin that goes with it."""
+        """These settings with another window, or other room for the answer, and the margin and step that go with it."""
         window, answer = self.window if window is None else window, self.answer if answer is None else answer
         margin = self.margin if self.margin_share is None else ceil(max(0, window - answer) * self.margin_share)
-        return replace(self, window=window, reserve=answer + margin, margin=margin)
+        step = self.step if self.step_share is None else max(1, int((window - answer - margin) * self.step_share))
+        return replace(self, window=window, reserve=answer + margin, margin=margin, step=step)
 
     def window_for(self, limit: int) -> int:
         """The smallest window that has this input limit, with the same room for the answer."""
@@ -160,4 +178,7 @@ def with_limit(config: FitConfig, limit: int) -> FitConfig:
         step=config.step,
         compat=config.compat,
         floors=config.floors,
+        notice=config.notice,
+        notice_room=config.notice_room,
+        policy_hash=config.policy_hash,
     )

@@ -9,10 +9,13 @@ from heapq import heappop, heappush
 from tally_engine.assembly.config import AnyLimitConfig, FitConfig, with_limit
 from tally_engine.assembly.joining import joints
 from tally_engine.assembly.lineup import Lineup, Queue
+from tally_engine.assembly.notice import drops_history, filled_in
 from tally_engine.assembly.plan import Outcome, Plan
-from tally_engine.assembly.prepared import Prepared, measure, prepare
-from tally_engine.assembly.segment import Segment
+from tally_engine.assembly.prepared import Prepared, measure, prepare, without_and_with
+from tally_engine.assembly.reducing import reducer_for
+from tally_engine.assembly.segment import Segment, altered
 from tally_engine.assembly.squeeze import Squeezer
+from tally_engine.assembly.squeeze_reducing import ReducingSqueezer
 from tally_engine.assembly.tightening import Attempt, tighten
 from tally_engine.assembly.trace import Cause, Decision, Loan
 from tally_engine.counting.bpe_counter import cl100k
@@ -23,6 +26,8 @@ from tally_engine.errors import ConfigError
 from tally_engine.values import Action
 from tally_engine.wording import unknown
 
+#: A notice's details take no more than the input limit divided by this.
+_MOST_FOR_A_NOTICE = 6
 _EMPTY_POOL = Queue(places=(), freed=(0,), anchored=(), demand=0)
 
 
@@ -42,6 +47,23 @@ def fit_with(config: FitConfig, segments: Iterable[Segment]) -> Plan:
     2
     """
     prepared = prepare(segments)
+    if config.notice is None:
+        return _fit_prepared(config, prepared)
+    room = min(config.notice_room, max(0, config.input_limit) // _MOST_FOR_A_NOTICE)
+    plain, told = without_and_with(prepared, altered(config.notice, overhead=config.notice.overhead + room))
+    plan = _fit_prepared(config, plain)
+    if not drops_history(plan):
+        return plan
+    told_plan = _fit_prepared(config, told)
+    if told_plan.overflow or not drops_history(told_plan):
+        return replace(fit_with(replace(config, notice_room=0), plain), config=config) if room else plan
+    if not room:
+        return told_plan
+    counts, lineup = measure(told, config.counter)
+    return filled_in(told_plan, room, reducer_for(config, told, counts, lineup))
+
+
+def _fit_prepared(config: FitConfig, prepared: Prepared) -> Plan:
     counts, lineup = measure(prepared, config.counter)
     for pool in lineup.pools:
         if pool not in config.pools:
@@ -67,7 +89,12 @@ def _fit_joined(config: FitConfig, prepared: Prepared, counts: Counts, lineup: L
 
 
 def _fit(config: FitConfig, prepared: Prepared, counts: Counts, lineup: Lineup) -> Plan:
-    squeezer = Squeezer(config, prepared, counts, lineup)
+    reducer = reducer_for(config, prepared, counts, lineup) if lineup.reducible else None
+    squeezer = (
+        ReducingSqueezer(config, prepared, counts, lineup, reducer)
+        if reducer
+        else Squeezer(config, prepared, counts, lineup)
+    )
     first = squeezer.squeeze_window(_first_allowance(config, lineup.window.demand))
 
     queues = {pool: lineup.pools.get(pool, _EMPTY_POOL) for pool in config.pools}

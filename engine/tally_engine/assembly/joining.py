@@ -24,6 +24,9 @@ def _joined(rows: Sequence["Row"]) -> bytes:
     if rest.segment.origin is not None:
         return b"".join(row.data for row in rows)
     text, cut = rest.segment.data, rest.cut
+    if cut and cut.form:
+        # A reduced text has no places left to put passages in.
+        return b"".join(row.data for row in rows)
     start, stop = (cut.start, cut.stop) if cut else (0, len(text))
     parts: list[bytes] = []
     for passage in rows[1:]:

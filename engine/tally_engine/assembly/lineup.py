@@ -1,8 +1,11 @@
 """The sacrifice order, with running sums so that a fit can skip over victims by bisection."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate, chain
+from typing import Any
 
 from tally_engine.assembly.segment import Segment
 from tally_engine.errors import ConfigError
@@ -44,6 +47,13 @@ class Lineup:
         for index in [index for index, segment in enumerate(segments) if segment.origin]:
             self.passages.setdefault(segments[index].origin.id, []).append(index)  # type: ignore[union-attr]
 
+        self._segments = segments
+        #: The indexes of the segments that have a reduction, and those of them that have a cap.
+        self.reducible = {index for index, segment in enumerate(segments) if segment.reduction or segment.shorter}
+        self.capped = [i for i in sorted(self.reducible) if (r := segments[i].reduction) and r.cap is not None]
+        #: By lag. `reducing` keeps them here, so that they last as long as the lineup.
+        self.reducers: dict[int, Any] = {}
+
         #: The place of each segment's victim, or None for a pinned segment.
         self.places: list[int | None] = [None] * len(segments)
         frees = [self.costs[leader] for leader in self.leaders]
@@ -67,6 +77,35 @@ class Lineup:
             for pool, demand in demands.items()
             if pool is not None
         }
+
+    @cached_property
+    def younger_than(self) -> list[int]:
+        """For each age from 0, what the segments below that age cost."""
+        by_age: Counter[int] = Counter()
+        for segment, cost in zip(self._segments, self.costs, strict=True):
+            if segment.age is not None:
+                by_age[segment.age] += cost
+        ages = range(min(max(by_age, default=0), len(self.costs)))
+        return list(accumulate(map(by_age.__getitem__, ages), initial=0))
+
+    @cached_property
+    def later_copies(self) -> dict[int, int]:
+        """By index, the next segment with the same text or that reads the same file, if that cannot go first."""
+        copies, nearest = dict[int, int](), dict[object, int]()
+        for index in reversed(range(len(self._segments))):
+            segment, place = self._segments[index], self.places[index]
+            reading = segment.reduction and segment.reduction.reading
+            keys = [segment.data, *([(segment.tool, reading)] if reading else [])]
+            for later in (nearest[key] for key in keys if key in nearest):
+                other, pool = self.places[later], self._segments[later].pool
+                # A reading that failed is short, and does not stand in for one that worked.
+                is_whole = 2 * self.costs[later] >= self.costs[index]
+                if is_whole and (
+                    other is None or (place is not None and other >= place and pool in (None, segment.pool))
+                ):
+                    copies.setdefault(index, later)
+            nearest.update(dict.fromkeys(keys, index))
+        return copies
 
     def members(self, place: int) -> tuple[int, ...]:
         """The indexes of the victim at `place`, less any pinned ones."""

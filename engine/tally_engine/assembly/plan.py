@@ -11,8 +11,8 @@ from tally_engine.assembly.joining import joined_texts
 from tally_engine.assembly.lineup import Lineup
 from tally_engine.assembly.prepared import Prepared
 from tally_engine.assembly.segment import Segment, altered
-from tally_engine.assembly.squeeze import Squeeze
 from tally_engine.assembly.trace import Decision, Loan
+from tally_engine.assembly.turns import Squeeze
 from tally_engine.cuts.cut import Cut
 from tally_engine.formats.digest import render_digest
 from tally_engine.formats.report import PoolRow, Report, ReportRow
@@ -97,8 +97,9 @@ class Plan:
     @property
     def pinned(self) -> int:
         """The tokens of the pinned segments."""
-        lineup = self._outcome.lineup
-        return lineup.pinned + sum(share for at, share in self._outcome.joints.items() if lineup.places[at] is None)
+        outcome, lineup = self._outcome, self._outcome.lineup
+        changed = (index for index in {*outcome.joints, *outcome.cuts} if lineup.places[index] is None)
+        return lineup.pinned + sum(self._row(index).tokens - lineup.costs[index] for index in changed)
 
     @property
     def excess(self) -> int:
@@ -182,9 +183,16 @@ class Plan:
         outcome, pool = self._outcome, self.segments[index].pool
         place = outcome.lineup.places[index]
         if place is None:
-            return ()
+            return tuple(
+                step for step in outcome.first.steps if isinstance(step, Decision) and step.victims == (index,)
+            )
         squeezes = [outcome.first] if pool is None else [outcome.first, outcome.second[pool]]
-        own = tuple(decision for squeeze in squeezes for decision in squeeze.decisions(outcome.lineup, place))
+        own = tuple(
+            decision
+            for squeeze in squeezes
+            for decision in squeeze.decisions(outcome.lineup, place)
+            if index in decision.victims
+        )
         return (*own, outcome.orphans[place]) if place in outcome.orphans else own
 
     def survivors(self) -> list[Segment]:
@@ -218,13 +226,15 @@ class Plan:
             excess=self.excess if self.overflow else None,
             pools=self.pools,
             rows=self.rows,
+            version=4 if any(cut.form for cut in self._outcome.cuts.values()) else 3,
+            policy=config.policy_hash,
         )
 
-    def render(self, version: int = 3) -> str:
-        """The report, as `tally-plan v3` or the older `v2`."""
+    def render(self, version: int | None = None) -> str:
+        """The report: `tally-plan v3`, or `v4` if a segment was reduced, unless `version` asks for another."""
         return self.report.render(version)
 
-    def render_digest(self, version: int = 3) -> str:
+    def render_digest(self, version: int | None = None) -> str:
         """The `tally-digest v1` of `render(version)`."""
         return render_digest(self.render(version), self.overflow, ((r.action, r.data) for r in self.rows))
 
@@ -249,6 +259,7 @@ class Plan:
             original_tokens=original,
             strategy=cut.strategy if cut else None,
             omitted=cut.omitted if cut else None,
+            form=cut.form if cut else None,
             dropped_in=dropped_in,
             pool=pool,
             quota=None if pool is None else self.config.pools[pool],

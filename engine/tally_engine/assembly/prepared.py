@@ -9,6 +9,7 @@ from tally_engine.counting.cache import Counts, Progress
 from tally_engine.counting.counter import Counter
 from tally_engine.errors import ConfigError
 from tally_engine.memory import NO_MEMORY, Memory
+from tally_engine.values import Kind
 
 _MOST_COUNTERS = 4
 
@@ -24,6 +25,9 @@ class Prepared(Sequence[Segment]):
         for kind in set(map(type, self._segments)):
             if not issubclass(kind, Segment):
                 raise ConfigError(f"segments must be Segment values, not {kind.__name__}")
+        #: The same segments without a notice, and with one.
+        self._plain: Prepared | None = None
+        self._told: Prepared | None = None
         self._measured: dict[Counter, tuple[Counts, Lineup]] = {}
         # Only counts are inherited, so that a long run of edits does not keep every version alive.
         self._inherited: dict[Counter, Counts] = {}
@@ -90,3 +94,21 @@ def counts_of(prepared: Prepared, counter: Counter, progress: Progress | None = 
         counts = Counts(counter, texts, counts, progress, prepared._memory)
         prepared._inherited = prepared._inherited | {counter: counts}
     return counts
+
+
+def without_and_with(prepared: Prepared, notice: Segment) -> tuple[Prepared, Prepared]:
+    """The segments without any notice, and with this one at their end. Both keep their counts for the next fit."""
+    plain = prepared._plain or prepared
+    if any(segment.kind is Kind.NOTICE for segment in plain._segments[-2:]):
+        plain = Prepared([segment for segment in plain._segments if segment.kind is not Kind.NOTICE], plain)
+    told = plain._told
+    if told is None or told._segments[-1] != notice:
+        told = plain._told = Prepared([*plain._segments, notice], plain)
+        told._plain = plain
+    return plain, told
+
+
+def with_last(told: Prepared, notice: Segment) -> Prepared:
+    prepared = Prepared([*told._segments[:-1], notice], told)
+    prepared._plain = told._plain
+    return prepared

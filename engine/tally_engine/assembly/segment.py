@@ -1,9 +1,11 @@
 """A piece of context that competes for room."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, NamedTuple, TypedDict, Unpack
 
+from tally_engine.cuts.form import Form
 from tally_engine.values import (
     Kind,
     Priority,
@@ -16,12 +18,32 @@ from tally_engine.values import (
     to_bytes,
 )
 
+LEAST = 128
+
 
 class Origin(NamedTuple):
     """Where a passage was split from: a segment's id, and the byte offset in what is left of that segment."""
 
     id: str
     offset: int
+
+
+class Reduction(NamedTuple):
+    """What rules allow a segment to lose before it is dropped."""
+
+    #: The mildest first.
+    forms: tuple[Form, ...]
+    #: The most that it may take, whatever the room.
+    cap: int | None = None
+    #: The size down to which a form shrinks it, while there are other steps to take.
+    least: int = LEAST
+    #: The age from which the rules behind it hold, and what held until then.
+    from_age: int = 0
+    younger: "Reduction | None" = None
+    #: The part of its overhead that stands for its content, as for an image.
+    allowance: int = 0
+    #: For the result of reading a file, what tells that reading from others.
+    reading: bytes | None = None
 
 
 @dataclass(frozen=True, slots=True, init=False)
@@ -53,6 +75,9 @@ class Segment:
     #: The id of a segment that it cannot stay without.
     needs: str | None = field(repr=False)
     origin: Origin | None = field(repr=False)
+    #: Renderings to fall back on, such as a summary and then a title.
+    shorter: tuple[bytes, ...] = field(repr=False)
+    reduction: Reduction | None = field(repr=False)
 
     def __init__(
         self,
@@ -72,6 +97,8 @@ class Segment:
         message: int | None = None,
         needs: str | None = None,
         origin: Origin | None = None,
+        shorter: str | bytes | Iterable[str | bytes] = (),
+        reduction: Reduction | None = None,
     ) -> None:
         check_name("role", role)
         if pool is not None:
@@ -95,6 +122,12 @@ class Segment:
         assign(self, "message", message)
         assign(self, "needs", needs)
         assign(self, "origin", origin)
+        assign(self, "shorter", renderings(shorter) if shorter else ())
+        assign(self, "reduction", reduction)
+
+
+def renderings(texts: str | bytes | Iterable[str | bytes]) -> tuple[bytes, ...]:
+    return tuple(map(to_bytes, [texts] if isinstance(texts, str | bytes) else texts))
 
 
 class _Unfrozen:
@@ -112,7 +145,7 @@ def altered(segment: Segment, **changes: Any) -> Segment:
     # fmt: off
     (
         new.role, new.priority, new.data, new.pool, new.score, new.id, new.overhead, new.truncate, new.group,
-        new.kind, new.tool, new.age, new.message, new.needs, new.origin,
+        new.kind, new.tool, new.age, new.message, new.needs, new.origin, new.shorter, new.reduction,
     ) = _values_of(segment)
     # fmt: on
     for name in changes:
@@ -142,6 +175,7 @@ class _Options(TypedDict, total=False):
     tool: str | None
     age: int | None
     needs: str | None
+    shorter: str | bytes | Iterable[str | bytes]
 
 
 def pinned(role: str, data: str | bytes, **options: Unpack[_Options]) -> Segment:

@@ -22,7 +22,8 @@ def tighten(attempt: Callable[[int], Attempt], limit: int, start: int) -> Attemp
     """An attempt within `limit` that fills it, or where one token more would not fit. Failing that, the tightest."""
     over = latest = attempt(start)
     # Below the pinned tokens everything that can go has gone, empty segments too.
-    least = latest.plan._outcome.lineup.pinned - 1
+    lineup = latest.plan._outcome.lineup
+    least = -1 if lineup.reducible else lineup.pinned - 1
     stride = 1
     while latest.tokens > limit:
         if latest.allowance <= least:

@@ -21,6 +21,8 @@ class Cause(StrEnum):
     FLOOR = "floor"
     #: A segment that it needs was dropped.
     NEEDS = "needs"
+    #: It was larger than its cap.
+    CAP = "cap"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +41,8 @@ class Decision:
     before: int
     after: int
     cause: Cause | None
+    #: The reduction that was taken, if it was one.
+    form: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

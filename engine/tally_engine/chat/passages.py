@@ -1,7 +1,9 @@
 """Content parts that carry a score and a pool for the fit, and nothing of that to the provider."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from tally_engine.assembly.segment import renderings
 from tally_engine.chat.json_values import Object, Path, optional, path_name
 from tally_engine.chat.transcript import Passage
 from tally_engine.errors import ConfigError, FormatError
@@ -12,8 +14,10 @@ from tally_engine.wording import unknown
 MARK = "tally"
 
 
-def passage(text: str, score: float = 0, pool: str | None = None) -> Any:
+def passage(text: str, score: float = 0, pool: str | None = None, shorter: str | Sequence[str] = ()) -> Any:
     """A text part for a message's content that is kept or dropped by itself, the lowest `score` first.
+
+    `shorter` has renderings to fall back on before it is dropped, such as a summary and then a title.
 
     It is plain JSON, so a request that holds it can be saved and inspected. A fit turns it into the format's own text
     block. Do not send it without one. A score that is not finite, or a pool with spaces, is a `ConfigError`.
@@ -23,8 +27,11 @@ def passage(text: str, score: float = 0, pool: str | None = None) -> Any:
     """
     if not isinstance(text, str):
         raise ConfigError(f"a passage must be text, not {type(text).__name__}")
-    checked = _checked(score, pool)
-    return {"type": "text", "text": text, MARK: {"score": checked.score} | ({"pool": pool} if pool else {})}
+    options = {"pool": pool, "shorter": [shorter] if isinstance(shorter, str) else list(shorter)}
+    mark = {"score": _checked(score, pool, options["shorter"]).score} | {
+        key: value for key, value in options.items() if value
+    }
+    return {"type": "text", "text": text, MARK: mark}
 
 
 def passage_of(block: Object, path: Path) -> Passage | None:
@@ -33,12 +40,14 @@ def passage_of(block: Object, path: Path) -> Passage | None:
     try:
         for key in mark.keys() - Passage._fields:
             raise ConfigError(unknown("key", key, Passage._fields))
-        return _checked(mark.get("score", 0), mark.get("pool"))
+        return _checked(mark.get("score", 0), mark.get("pool"), mark.get("shorter", []))
     except ConfigError as error:
         raise FormatError(f"{path_name((*path, MARK))}: {error}") from None
 
 
-def _checked(score: object, pool: str | None) -> Passage:
+def _checked(score: object, pool: str | None, shorter: Any) -> Passage:
     if pool is not None:
         check_name("pool name", pool)
-    return Passage(checked_score(score), pool)
+    if not isinstance(shorter, list) or not all(isinstance(text, str) for text in shorter):
+        raise ConfigError("shorter must be a list of texts")
+    return Passage(checked_score(score), pool, renderings(shorter))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tally_engine.chat.json_values import Path, path_name
-from tally_engine.chat.transcript import Dialect, Fault, Kind, Message, Part, Speaker, Transcript
+from tally_engine.chat.transcript import NOTICE, Dialect, Fault, Kind, Message, Part, Speaker, Transcript
 from tally_engine.values import Priority
 
 INSTRUCTIONS = (Speaker.SETUP, Speaker.SYSTEM)
@@ -97,7 +97,9 @@ def place(messages: Sequence[Message], found: Outline, dialect: Dialect) -> Plac
                 groups[member] = name
     for index, message in enumerate(messages):
         if message.speaker is Speaker.USER and groups[index] is None:
-            if _is_only_passages(message):
+            if message.parts[0].text.startswith(NOTICE):
+                priorities[index] = Priority.PINNED
+            elif _is_only_passages(message):
                 priorities[index] = Priority.MIDDLE
             elif len(message.parts) > 1:
                 groups[index] = path_name(message.path)
@@ -180,6 +182,9 @@ class _Outliner:
                     self._add_to_reply(index, message)
                 elif previous is Speaker.TOOL and found.replies and _carries_media(message):
                     found.replies[-1].members.append(index)
+                elif message.parts[0].text.startswith(NOTICE):
+                    # A fitted request may be fitted again, and its notice is no question.
+                    pass
                 elif previous in (None, Speaker.MODEL) or not _is_only_passages(message):
                     found.question = index
             previous = speaker

@@ -54,6 +54,7 @@ def measured(message: Message, meter: Meter, calls: Mapping[Path, Part] | None =
                 overhead=envelope + overhead,
                 truncate=Strategy.NONE if part.text_at is None or part.passage else None,
                 kind=kind,
+                shorter=part.passage.shorter if part.passage else (),
                 tool=name if kind in _PREFIXES else None,
             )
         )

@@ -13,6 +13,8 @@ from tally_engine.values import Kind as Kind
 
 # About what a remembered message takes besides its text.
 _MESSAGE_BYTES = 1000
+#: How the message begins that stands in place of dropped history.
+NOTICE = "[tally: some earlier messages of this conversation were removed to save room]"
 
 
 class Speaker(Enum):
@@ -55,6 +57,7 @@ class Passage(NamedTuple):
 
     score: float
     pool: str | None
+    shorter: tuple[bytes, ...]
 
 
 class Part(NamedTuple):
@@ -79,6 +82,8 @@ class Part(NamedTuple):
     #: It is a later block of the same result as the part before it.
     continues: bool = False
     tool: Tool | None = None
+    #: For a call, the keys from `path` to its arguments, if they may be replaced.
+    arguments_at: Path | None = None
     passage: Passage | None = None
 
 
@@ -135,6 +140,10 @@ class Transcript:
     features: frozenset[Feature] = frozenset()
 
 
+def _user_message(text: str) -> Object:
+    return {"role": "user", "content": text}
+
+
 @dataclass(frozen=True)
 class Dialect:
     """A request format: its reader, and the rules that its provider enforces."""
@@ -161,6 +170,8 @@ class Dialect:
     reasoning_needs_reply: bool = False
     #: The `type` of a block of text from the user and from the model, if blocks have one.
     text_types: tuple[str, str] | None = ("text", "text")
+    #: Makes a message in which the user says this.
+    user_message: Callable[[str], Object] = _user_message
 
     def read(self, document: Any, memory: Memory = NO_MEMORY) -> Transcript:
         """A message that `memory` has seen at the same place is not read again."""

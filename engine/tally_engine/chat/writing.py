@@ -5,8 +5,10 @@ from typing import Any
 
 from tally_engine.assembly.segment import Segment
 from tally_engine.chat.dialects.gemini import OUTPUT
-from tally_engine.chat.json_values import Path, path_name
+from tally_engine.chat.json_values import Path, canonical, loosely_parsed, path_name
+from tally_engine.chat.notices import notice_place
 from tally_engine.chat.passages import MARK
+from tally_engine.chat.reducible import is_reducible, replacement
 from tally_engine.chat.rounds import Layout
 from tally_engine.chat.transcript import Dialect, Message, Part, Speaker
 from tally_engine.errors import InvalidRequestError
@@ -34,9 +36,15 @@ def edits(
                 removed.append(part.path)
                 continue
             if text != rows[position].data:
-                changed.update([_shortening(document, part, text)])
+                is_other = part.text_at is None and is_reducible(part)
+                changed.update(
+                    [replacement(document, dialect, part, text) if is_other else _shortening(document, part, text)]
+                )
             if part.passage:
                 passages.append((message, part))
+    if Kind.NOTICE.value in entered and (place := notice_place(messages, set(removed))):
+        removed.remove(place)
+        changed[place] = dialect.user_message(entered[Kind.NOTICE.value].decode())
     if (removed or changed) and isinstance(document, dict):
         removed += USAGE
     for message, part in passages:
@@ -78,4 +86,8 @@ def _shortening(document: Any, part: Part, data: bytes) -> tuple[Path, object]:
     old = document
     for key in path:
         old = old[key]
-    return path, {OUTPUT: text} if part.kind is Kind.TOOL_RESULT and isinstance(old, dict) else text
+    if part.kind is not Kind.TOOL_RESULT or not isinstance(old, dict):
+        return path, text
+    # A result that was an object stays one, if it was reduced as JSON.
+    value = loosely_parsed(text) if old.keys() != {OUTPUT} else None
+    return path, value if isinstance(value, dict) and canonical(value) == text else {OUTPUT: text}

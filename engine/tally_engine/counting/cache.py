@@ -1,6 +1,7 @@
 """The count cache: each text is counted once, and an edited one only where it changed."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from tally_engine.counting.counter import Counter
 from tally_engine.counting.index import Advance, Index
@@ -25,10 +26,12 @@ class Counts:
         progress: Progress | None,
         memory: Memory = NO_MEMORY,
     ) -> None:
-        self._counter, self._memory = counter, memory
+        self.counter, self._memory = counter, memory
         # A counter is slow to hash, so keys hold an object that stands for it.
         self._key = key = memory.recall((Counts, counter.count_bytes), 0, object)
         self.texts = texts
+        #: Where reductions of these texts are remembered.
+        self.results: Memory = memory if memory is not NO_MEMORY else earlier.results if earlier else Memory()
         known = earlier._small if earlier else {}
         self._small: dict[bytes, int] = {text: known.get(text, -1) for text in texts if len(text) < _LARGE}
         new = [text for text, tokens in self._small.items() if tokens < 0]
@@ -59,12 +62,17 @@ class Counts:
     def index(self, position: int) -> Index:
         if position not in self._indexes:
             text, tokens = self.texts[position], self.tokens[position]
-            self._indexes[position] = self._remembered_index(text) or self._remember(self._counter.index(text, tokens))
+            self._indexes[position] = self._remembered_index(text) or self._remember(self.counter.index(text, tokens))
         return self._indexes[position]
+
+    @cached_property
+    def counter_key(self) -> object:
+        """Stands for the counter in `results`."""
+        return self.results.recall((Counts, self.counter.count_bytes), 0, object)
 
     def count(self, text: bytes) -> int:
         """The count of some other text."""
-        return self._memory.recall((self._key, text), len(text), self._counter.count, text)
+        return self.results.recall((self.counter_key, text), len(text), self.counter.count, text)
 
     def _remembered_index(self, text: bytes) -> Index | None:
         # Even a lookup that finds nothing would hash the whole text.

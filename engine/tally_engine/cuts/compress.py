@@ -2,7 +2,7 @@
 
 from tally_engine.counting.index import Index
 from tally_engine.cuts import keep_start
-from tally_engine.cuts.cut import Cut, Form
+from tally_engine.cuts.cut import Cut, Truncation
 from tally_engine.values import Strategy
 
 
@@ -22,4 +22,4 @@ def shorten(index: Index, target: int) -> Cut | None:
     return None
 
 
-FORM = Form(Strategy.COMPRESS, "its start and a marker", shorten)
+FORM = Truncation(Strategy.COMPRESS, "its start and a marker", shorten)

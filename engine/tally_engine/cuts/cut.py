@@ -1,7 +1,7 @@
 """What every way of shortening shares."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from tally_engine.counting.index import CONTINUATION_BYTES, Index
@@ -10,26 +10,44 @@ from tally_engine.values import Strategy
 _CHARACTER_START = re.compile(rb"[^\x80-\xbf]")
 
 
+#: A span of the original, by its byte offsets, or text that tally wrote.
+Fragment = tuple[int, int] | bytes
+
+
 @dataclass(frozen=True, slots=True)
 class Cut:
-    """What is left of a segment: `data[start:stop]`, then `marker`. Overhead is in neither figure."""
+    """What is left of a segment. Overhead is in neither figure.
 
-    strategy: Strategy
+    A strategy leaves `data[start:stop]` and then `marker`. A reduction has a `form` instead, and only `fragments`.
+    """
+
+    strategy: Strategy | None
     start: int
     stop: int
     marker: bytes
     tokens: int
     omitted: int
+    form: str | None = None
+    _fragments: tuple[Fragment, ...] = ()
+
+    @property
+    def fragments(self) -> tuple[Fragment, ...]:
+        """What is sent, in order: spans of the original as pairs of offsets, and literal bytes."""
+        return self._fragments if self.form else ((self.start, self.stop), self.marker)
 
     def apply(self, data: bytes) -> bytes:
-        return data[self.start : self.stop] + self.marker
+        return written(self.fragments, data)
+
+
+def written(fragments: Iterable[Fragment], data: bytes) -> bytes:
+    return b"".join([part if isinstance(part, bytes) else data[part[0] : part[1]] for part in fragments])
 
 
 @dataclass(frozen=True)
-class Form:
-    """One way to shorten a text."""
+class Truncation:
+    """A way to cut a text from one end."""
 
-    strategy: Strategy
+    name: Strategy
     #: What it keeps, in English.
     keeps: str
     #: Cuts the indexed text to a target, or gives None if nothing of use fits.

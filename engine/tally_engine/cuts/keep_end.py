@@ -1,7 +1,7 @@
 """The strategy `head`, which loses the head."""
 
 from tally_engine.counting.index import Index
-from tally_engine.cuts.cut import Cut, Form, edge_after, longest
+from tally_engine.cuts.cut import Cut, Truncation, edge_after, longest
 from tally_engine.values import Strategy
 
 
@@ -16,4 +16,4 @@ def last_bytes(index: Index, size: int) -> Cut:
     return Cut(Strategy.HEAD, start, len(index.data), b"", tokens, index.total - tokens)
 
 
-FORM = Form(Strategy.HEAD, "its end", shorten)
+FORM = Truncation(Strategy.HEAD, "its end", shorten)

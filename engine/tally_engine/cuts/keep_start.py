@@ -1,7 +1,7 @@
 """The strategy `tail`, which loses the tail."""
 
 from tally_engine.counting.index import Index
-from tally_engine.cuts.cut import Cut, Form, edge_before, longest
+from tally_engine.cuts.cut import Cut, Truncation, edge_before, longest
 from tally_engine.values import Strategy
 
 
@@ -16,4 +16,4 @@ def first_bytes(index: Index, size: int) -> Cut:
     return Cut(Strategy.TAIL, 0, stop, b"", tokens, index.total - tokens)
 
 
-FORM = Form(Strategy.TAIL, "its start", shorten)
+FORM = Truncation(Strategy.TAIL, "its start", shorten)

@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from tally_engine.cuts import FORMS
+from tally_engine.cuts import STRATEGIES, what_is_kept
 from tally_engine.errors import ConfigError
 from tally_engine.formats.lines import NAME, NUMBER, SIGNED, Cursor, normalize
 from tally_engine.values import Action, Priority, Strategy
 
-VERSIONS = (2, 3)
+VERSIONS = (2, 3, 4)
 #: The line of each header field, and of the first pool.
 LINE_OF = {"counter": 2, "window": 3, "reserve": 4, "input_limit": 5, "used": 6, "pinned": 7, "overflow": 8}
 FIRST_POOL_LINE = 10
@@ -25,14 +25,20 @@ _FOR_POOL = "池配额不足（{note}）：池 {pool} 配额 {quota}"
 _OVERFLOW = "-1 pinned *overflow* {excess} Pinned 段本身超过 limit；请增大窗口或缩短 system 提示/工具定义"
 _KEPT_PART = {Strategy.TAIL: "prefix", Strategy.HEAD: "suffix", Strategy.COMPRESS: "compress"}
 
+#: Version 4 says the same in English.
+_V4_FOR_WINDOW = "for the window"
+_V4_FOR_POOL = "for pool {pool} with quota {quota}"
+_V4_OVERFLOW = "-1 pinned *overflow* {excess} what cannot be dropped is over the input limit"
+
 _STRATEGY_OF = {part: strategy for strategy, part in _KEPT_PART.items()}
 _ROW_START = f"{NUMBER} ({'|'.join(Priority)}) {NAME} {NUMBER}"
 _CUT = f"->{NUMBER} ({'|'.join(_STRATEGY_OF)})"
 _POOL_ROW = re.compile(" ".join([NAME, *[NUMBER] * 5]))
 _KEPT_ROW = re.compile(_ROW_START)
 _TRUNCATED_ROW = {2: re.compile(_ROW_START + _CUT), 3: re.compile(f"{_ROW_START}{_CUT} omitted={SIGNED}")}
+_TRUNCATED_ROW[4] = re.compile(f"{_ROW_START}->{NUMBER} {NAME} omitted={SIGNED}")
 _DROPPED_ROW = re.compile(_ROW_START + " (.+)")
-_OVERFLOW_ROW = re.compile(re.escape(_OVERFLOW).replace(r"\{excess\}", SIGNED))
+_V4_POOL_REASON = re.compile(_V4_FOR_POOL.format(pool=NAME, quota=NUMBER))
 _POOL_REASON = re.compile(_FOR_POOL.format(note=".*", pool=NAME, quota=NUMBER))
 
 
@@ -62,6 +68,8 @@ class ReportRow:
     #: How it was shortened, and how many tokens of its text that lost.
     strategy: Strategy | None = None
     omitted: int | None = None
+    #: The reduction that was taken instead of a strategy.
+    form: str | None = None
     #: The round that dropped it: 1 for the window, 2 for its pool's quota.
     dropped_in: int | None = None
     pool: str | None = None
@@ -74,8 +82,10 @@ class ReportRow:
         """The fate, in English."""
         if self.action is Action.KEPT:
             return "kept whole"
+        if self.form is not None:
+            return f"reduced to {what_is_kept(self.form)}"
         if self.action is Action.TRUNCATED:
-            return f"cut, keeping {FORMS[self.strategy].keeps if self.strategy else 'part of it'}"
+            return f"cut, keeping {STRATEGIES[self.strategy].keeps if self.strategy else 'part of it'}"
         if self.dropped_in == 2:
             return f"dropped because pool {self.pool} was over its quota of {self.quota:,}"
         return "dropped to fit the window" if self.dropped_in == 1 else "dropped, for a reason in other words"
@@ -99,6 +109,8 @@ class Report:
     #: By ascending index. The overflow line is not among them.
     rows: Sequence[ReportRow] = field(repr=False)
     version: int = 3
+    #: The hash of the policy, which only version 4 states.
+    policy: str | None = None
 
     def render(self, version: int | None = None) -> str:
         return "".join(line + "\n" for line in self.lines(version))
@@ -110,6 +122,8 @@ class Report:
             raise ConfigError(f"there is no tally-plan v{version}")
         yield f"tally-plan v{version}"
         yield f"counter {self.counter} exact={str(self.exact).lower()}"
+        if version >= 4:
+            yield f"policy {self.policy or '-'}"
         for figure in ("window", "reserve", "input_limit", "used", "pinned"):
             yield f"{figure} {getattr(self, figure)}"
         yield f"overflow {str(self.overflow).lower()}"
@@ -121,13 +135,21 @@ class Report:
             yield f"[{action}]"
             yield from (_render_row(row, version) for row in rows if row.action is action)
         if self.excess is not None:
-            yield _OVERFLOW.format(excess=self.excess)
+            yield _overflow(version).format(excess=self.excess)
+
+
+def _overflow(version: int) -> str:
+    return _V4_OVERFLOW if version >= 4 else _OVERFLOW
 
 
 def _render_row(row: ReportRow, version: int) -> str:
     start = f"{row.index} {row.priority} {row.role} {row.original_tokens}"
     if row.action is Action.KEPT:
         return start
+    if row.form is not None:
+        if version < 4:
+            raise ConfigError(f"segment {row.index} was reduced, which only tally-plan v4 can say")
+        return f"{start}->{row.tokens} {row.form} omitted={row.omitted}"
     if row.strategy is not None:
         if version >= 3 and row.omitted is None:
             raise ConfigError("a v2 report does not record what v3 needs: the tokens omitted")
@@ -135,15 +157,16 @@ def _render_row(row: ReportRow, version: int) -> str:
         return f"{start}->{row.tokens} {_KEPT_PART[row.strategy]}{omitted}"
     if row.dropped_in is None:
         raise ConfigError(f"segment {row.index} was dropped for a reason that tally does not write")
-    reason = _FOR_WINDOW if row.dropped_in == 1 else _FOR_POOL
+    reason = ((_V4_FOR_WINDOW, _V4_FOR_POOL) if version >= 4 else (_FOR_WINDOW, _FOR_POOL))[row.dropped_in - 1]
     return f"{start} {reason.format(note=_NOTES[row.priority], pool=row.pool, quota=row.quota)}"
 
 
 def parse_report(content: str | bytes) -> Report:
-    """Read `tally-plan v3` or `v2`."""
+    """Read `tally-plan v2`, `v3` or `v4`. Anything else is a `FormatError` with its line."""
     cursor = Cursor(normalize(content))
     version = cursor.take_version("plan", VERSIONS)
     counter, exact = cursor.take(f"counter {NAME} exact=(true|false)", "'counter <name> exact=<true|false>'")
+    (policy,) = cursor.take("policy ([0-9a-f]{64}|-)", "'policy <sha256>'") if version >= 4 else ("-",)
     window, reserve = cursor.take_number("window", SIGNED), cursor.take_number("reserve")
     input_limit = cursor.take_number("input_limit", SIGNED)
     used, pinned = cursor.take_number("used"), cursor.take_number("pinned")
@@ -152,7 +175,7 @@ def parse_report(content: str | bytes) -> Report:
     rows = _read_rows(cursor, version)
     excess = None
     if cursor.in_section():
-        excess = int(cursor.take(_OVERFLOW_ROW, "the overflow line")[0])
+        excess = int(cursor.take(re.escape(_overflow(version)).replace(r"\{excess\}", SIGNED), "the overflow line")[0])
         cursor.take_end()
     return Report(
         counter=counter,
@@ -167,6 +190,7 @@ def parse_report(content: str | bytes) -> Report:
         pools=pools,
         rows=rows,
         version=version,
+        policy=None if policy == "-" else policy,
     )
 
 
@@ -200,21 +224,22 @@ def _read_rows(cursor: Cursor, version: int) -> tuple[ReportRow, ...]:
 
 def _read_row(cursor: Cursor, action: Action, version: int) -> ReportRow:
     start = "<index> <priority> <role>"
-    strategy = omitted = dropped_in = pool = quota = None
+    strategy = form = omitted = dropped_in = pool = quota = None
     if action is Action.KEPT:
         index, priority, role, original = cursor.take(_KEPT_ROW, f"'{start} <tokens>' or '[truncated]'")
         tokens = original
     elif action is Action.TRUNCATED:
-        shape = f"'{start} <original>-><tokens> <mode>{' omitted=<n>' * (version >= 3)}' or '[dropped]'"
+        shape = f"'{start} <original>-><tokens> <mode>{' omitted=<n>' if version >= 3 else ''}' or '[dropped]'"
         index, priority, role, original, tokens, part, *rest = cursor.take(_TRUNCATED_ROW[version], shape)
-        strategy, omitted = _STRATEGY_OF[part], int(rest[0]) if rest else None
+        strategy, omitted = _STRATEGY_OF.get(part), int(rest[0]) if rest else None
+        form = None if strategy else part
     else:
         index, priority, role, original, reason = cursor.take(_DROPPED_ROW, f"'{start} <original> <reason>'")
         tokens = "0"
         note = _NOTES.get(Priority(priority))
-        if note and reason == _FOR_WINDOW.format(note=note):
+        if note and reason == (_V4_FOR_WINDOW if version >= 4 else _FOR_WINDOW.format(note=note)):
             dropped_in = 1
-        elif note and (match := _POOL_REASON.fullmatch(reason)):
+        elif note and (match := (_V4_POOL_REASON if version >= 4 else _POOL_REASON).fullmatch(reason)):
             dropped_in, pool, quota = 2, match[1], int(match[2])
     return ReportRow(
         index=int(index),
@@ -225,6 +250,7 @@ def _read_row(cursor: Cursor, action: Action, version: int) -> ReportRow:
         original_tokens=int(original),
         strategy=strategy,
         omitted=omitted,
+        form=form,
         dropped_in=dropped_in,
         pool=pool,
         quota=quota,

@@ -12,6 +12,7 @@ from tally_engine.counting.cache import Progress
 from tally_engine.counting.counter import Counter
 from tally_engine.errors import ConfigError
 from tally_engine.policy.patterns import Found, Search, glob_matcher, has_wildcard
+from tally_engine.policy.reductions import Reductions
 from tally_engine.policy.rule import Rule, When
 from tally_engine.policy.segment_set import SegmentSet, rule_name
 from tally_engine.policy.slots import Slot, Warnings, last_to_set
@@ -19,7 +20,7 @@ from tally_engine.policy.splitting import split
 from tally_engine.reading.files import located
 from tally_engine.reading.numbers import parse_score
 from tally_engine.reading.segment_list import check_segment_count
-from tally_engine.values import Kind
+from tally_engine.values import Kind, Priority
 
 if TYPE_CHECKING:
     from tally_engine.chat import Conversation
@@ -67,6 +68,8 @@ class Arranger:
         if self._guard:
             self.is_safe = self._guard.keep_valid(self._slots)
         self._tie_passages()
+        if any(rule.reduce is not None or rule.cap is not None for rule in self._rules):
+            self._allow_reductions()
         slots = self._slots
         matched_by = {position: slot.rules for position, slot in enumerate(slots) if slot.rules}
         left_out = frozenset(position for position, slot in enumerate(slots) if slot.left_out)
@@ -96,6 +99,8 @@ class Arranger:
         conditions: list[Callable[[Segment], object]] = []
         if when.kind is not None:
             conditions.append(lambda segment: segment.kind is when.kind)
+        if when.pinned is not None:
+            conditions.append(lambda segment: (segment.priority is Priority.PINNED) == when.pinned)
         if when.pool is not None:
             conditions.append(lambda segment: (segment.pool or "") == when.pool)
         if (calls := when.older_than) is not None:
@@ -181,6 +186,14 @@ class Arranger:
                     f"{winner.segment.role}: a group lies in one pool, and a later rule chose {_pool_name(winner)}",
                 )
             slot.segment = altered(slot.segment, pool=winner.segment.pool)
+
+    def _allow_reductions(self) -> None:
+        reductions = Reductions(self._rules)
+        for slot in self._slots:
+            if slot.rules and (reduction := reductions.of(slot.segment, slot.rules)):
+                slot.segment = altered(
+                    slot.segment, reduction=self._guard.allowed(slot, reduction) if self._guard else reduction
+                )
 
     def _tie_passages(self) -> None:
         """Passages are left out with the rest of their text, and a plain segment stays as long as its best one."""

@@ -4,6 +4,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from tally_engine.assembly.config import FitConfig, check_floor
+from tally_engine.assembly.segment import Segment
 from tally_engine.counting.counter import Counter
 from tally_engine.errors import CannotFitError, ConfigError
 from tally_engine.policy.policy import Policy
@@ -41,7 +42,10 @@ def config_for(policy: Policy, counter: Counter, conversation: "Conversation | N
             answer + fixed,
             policy.truncate or (Strategy.COMPRESS if conversation else Strategy.NONE),
             policy.pools,
-            step=int(policy.step) if policy.step else None,
+            step=policy.step if isinstance(policy.step, int) else None,
+            step_share=share(policy.step) if isinstance(policy.step, str) else None,
+            notice=_notice(policy, conversation),
+            notice_room=int(policy.notice_room or 0),
             compat=policy.compat,
             floors=policy.floors,
             margin=fixed,
@@ -128,3 +132,14 @@ def _usual_margin(counter: Counter, conversation: "Conversation | None") -> Frac
         return Fraction(0)
     error = conversation.error if conversation else None
     return LARGEST_MARGIN if error is None else min(Fraction(str(error.undercount)), LARGEST_MARGIN)
+
+
+def _notice(policy: Policy, conversation: "Conversation | None") -> Segment | None:
+    is_wanted = (
+        any(rule.reduce or rule.cap is not None for rule in policy.rules) if policy.notice is None else policy.notice
+    )
+    if conversation is None or not is_wanted:
+        return None
+    from tally_engine.chat.notices import notice_row
+
+    return notice_row(conversation)

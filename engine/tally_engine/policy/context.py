@@ -1,22 +1,24 @@
 """The one fit: a context under a policy. The library, the commands and the screen all come through here."""
 
+import json
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import replace
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tally_engine.advice.fixes import Change, Fix
 from tally_engine.assembly.config import FitConfig
 from tally_engine.assembly.fit import fit_with
-from tally_engine.assembly.prepared import Prepared, prepare
+from tally_engine.assembly.prepared import Prepared, measure, prepare
 from tally_engine.assembly.segment import Segment
 from tally_engine.counting.bpe_counter import cl100k
 from tally_engine.counting.cache import Progress
 from tally_engine.counting.counter import Counter
+from tally_engine.cuts import own
 from tally_engine.errors import ConfigError, InputError, InvalidRequestError
-from tally_engine.memory import Memory
 from tally_engine.policy.arranging import Arranger
 from tally_engine.policy.budget import check_pools, config_for, holds_answer, undeclared
 from tally_engine.policy.policy import Policy
@@ -121,6 +123,8 @@ class Context:
         _check_pools(policy, arranged)
         arranged.present.counts(config.counter, progress)
         self._latest, wire = arranged.present, None
+        if measure(arranged.present, config.counter)[1].reducible:
+            config = replace(config, policy_hash=_hash(policy, config, arranged.segments))
         if self.conversation is not None:
             from tally_engine.chat.fitting import fit_conversation
 
@@ -192,20 +196,12 @@ class Context:
             raise InvalidRequestError(f"{rule_name(policy.rules, number)}: {error}") from None
 
 
-def context_of(request: Any, format: str | None, model: str | None, counter: Counter | None, memory: Memory) -> Context:
-    """Whatever `Policy.fit` takes."""
-    request = list(request) if isinstance(request, Iterator) else request
-    if isinstance(request, list | tuple | Prepared) and all(isinstance(item, Segment) for item in request[:1]):
-        return Context(Prepared(request, _memory=memory), counter)
-    from tally_engine.chat.conversation import Conversation, read_remembering
-
-    if not isinstance(request, Conversation):
-        return Context(read_remembering(request, format, model, counter, memory))
-    if model not in (None, request.model) or (counter and counter.count_bytes != request.counter.count_bytes):
-        raise ConfigError(
-            "this conversation was read for another model or counter than the policy's; read it with those"
-        )
-    return Context(request)
+def _hash(policy: Policy, config: FitConfig, segment_set: SegmentSet) -> str:
+    """Of all that decides a plan and that its report does not state itself."""
+    stated = {"floors": dict(config.floors), "notice": config.notice is not None, "rules": segment_set.stated_rules}
+    settings = {"step": policy.step, "truncate": config.truncate, "notice_room": config.notice_room, **stated}
+    text = json.dumps(settings, sort_keys=True, separators=(",", ":"), default=lambda form: own.function(form).name)
+    return sha256(text.encode()).hexdigest()
 
 
 def _check_pools(policy: Policy, arranged: _Arranged) -> None:

@@ -3,11 +3,14 @@
 from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import cached_property
 
-from tally_engine.assembly.segment import Segment, standing
+from tally_engine.assembly.segment import Reduction, Segment, standing
 from tally_engine.chat.conversation import Conversation
+from tally_engine.chat.costs.meter import Meter
 from tally_engine.chat.envelopes import settled
 from tally_engine.chat.json_values import path_name
+from tally_engine.chat.reducible import allowance, is_reducible, reads_a_file
 from tally_engine.chat.rounds import INSTRUCTIONS
+from tally_engine.chat.transcript import Part
 from tally_engine.policy.rule import Rule
 from tally_engine.policy.slots import Slot, Warnings, last_to_set
 from tally_engine.values import Kind, Priority, Strategy
@@ -49,6 +52,37 @@ class Guard:
         self, segments: Sequence[Segment], changed: Iterable[Slot], left_out: Container[int]
     ) -> Sequence[Segment]:
         return settled(self._conversation, segments, (slot.segment.message for slot in changed), left_out)
+
+    def allowed(self, slot: Slot, reduction: Reduction) -> Reduction | None:
+        """`reduction`, with what the conversation knows of the segment. None if the provider lets nothing change it."""
+        segment = slot.segment
+        if segment.kind is Kind.PASSAGE:
+            return reduction
+        part = self._parts.get(segment.id)
+        if part is None or not is_reducible(part):
+            # A signed call or a cited text is the exception among its like, and is passed over in silence.
+            if segment.kind in (Kind.THINKING, Kind.TOOL_DEFINITION, Kind.UNKNOWN):
+                number = (
+                    last_to_set(slot, self._rules, "reduce") or last_to_set(slot, self._rules, "cap") or slot.rules[0]
+                )
+                self._warnings.add(number, f"{segment.role} is not reduced, since the provider needs it as it is")
+            return None
+        if segment.kind is Kind.MEDIA:
+            source = self._conversation._source
+            return reduction._replace(allowance=allowance(part, Meter(source.facts, source.counter)))
+        if segment.kind is Kind.TOOL_RESULT and reads_a_file(segment.tool) and not part.continues:
+            call = self._layout.outline.calls.get(part.path)
+            return reduction._replace(reading=self._texts.get(path_name(call.path)) if call else None)
+        return reduction
+
+    @cached_property
+    def _parts(self) -> dict[str | None, Part]:
+        rows = (segment for segment in self._conversation.segments if segment.message is not None)
+        return dict(zip((row.id for row in rows), (p for m in self._layout.messages for p in m.parts), strict=True))
+
+    @cached_property
+    def _texts(self) -> dict[str | None, bytes]:
+        return {segment.id: segment.data for segment in self._conversation.segments}
 
     def _overruled(self, slot: Slot, key: str, warning: str) -> bool:
         """Warn, unless the rule that set `key` is forced."""

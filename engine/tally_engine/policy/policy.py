@@ -15,7 +15,6 @@ from tally_engine.assembly.segment import Segment
 from tally_engine.counters import load_counter, parse_counter
 from tally_engine.counting.counter import Counter
 from tally_engine.errors import ConfigError, TallyWarning
-from tally_engine.memory import Memory
 from tally_engine.policy import settings
 from tally_engine.policy.rule import Rule, merged
 from tally_engine.policy.settings import Settings, setting
@@ -25,6 +24,7 @@ from tally_engine.wording import unknown
 
 if TYPE_CHECKING:
     from tally_engine.chat import Conversation
+    from tally_engine.policy.contexts import Contexts
     from tally_engine.policy.result import FitResult
 
 _Request = TypeVar("_Request")
@@ -45,6 +45,12 @@ def _margin(value: object) -> int | str:
     if (margin := settings.tokens_or_share(value)) == "100%":
         raise ConfigError("a margin of 100% leaves no room")
     return 0 if margin == "0%" else margin
+
+
+def _step(value: object) -> int | str:
+    if (step := settings.tokens_or_share(value)) in (0, "0%"):
+        raise ConfigError("the step must be at least 1")
+    return step
 
 
 def _counter(counter: object) -> str | Path | Counter:
@@ -88,7 +94,12 @@ class Policy(Settings):
     #: If false, a window that is given reserves nothing by itself, and the output limit is never changed.
     window_holds_answer: bool | None = setting(bool, settings.switch)
     truncate: StrategyName | None = setting(str, Strategy.parse)
-    step: int | str | None = setting(int | str, settings.positive_tokens("the step"))
+    #: Room is made this much at a time, so that the start of a request stays the same: tokens, or a share of the limit.
+    step: int | str | None = setting(int | str, _step)
+    #: Whether dropped history leaves a message that says so. By default it does if any rule reduces.
+    notice: bool | None = setting(bool, settings.switch)
+    #: What that message may take besides, to list the dropped calls and names: never over a sixth of the limit.
+    notice_room: int | str | None = setting(int | str, settings.tokens)
     #: A counter, its name, or the `Path` of a vocabulary file.
     counter: str | Path | Counter | None = setting(str, _counter)
     #: In place of the one that a request names.
@@ -167,13 +178,11 @@ class Policy(Settings):
         If what is pinned in a request is too large, that is a `CannotFitError`. A rule that could not be applied as
         it is written gives a `TallyWarning` or, where no valid request would result, a `ConfigError`.
         """
-        from tally_engine.policy.context import context_of
-
         overrides: dict[str, Any] = dict(options)
         format = overrides.pop("format", None)
         policy = Policy(**overrides).over(self) if overrides else self
         counter = self._counter if policy.counter == self.counter else policy._counter
-        result = context_of(request, format, policy.model, counter, self._memory).fit(policy)
+        result = self._contexts.of(request, format, policy.model, counter).fit(policy)
         output = result.output()
         for warning in (*result.segments.warnings, *result.output_warnings, *_doubts(result)):
             warnings.warn(warning, TallyWarning, stacklevel=2)
@@ -229,8 +238,10 @@ class Policy(Settings):
         return replace(self, rules=merged(self.rules))
 
     @cached_property
-    def _memory(self) -> Memory:
-        return Memory()
+    def _contexts(self) -> "Contexts":
+        from tally_engine.policy.contexts import Contexts
+
+        return Contexts()
 
     @cached_property
     def _counter(self) -> Counter | None:

@@ -23,7 +23,7 @@ class FitResult:
     """A plan, with what is needed to send it, explain it and mend it. `Context.fit` makes it."""
 
     plan: Plan
-    #: The segments as the rules left them. A `wire` row at the end of the plan is not among them.
+    #: The segments as the rules left them. The `wire` and `notice` rows at the end of a plan are not among them.
     segments: SegmentSet
     #: If a chat template or a separator makes a wire of the segments.
     wire: "WireFit | None"
@@ -38,7 +38,7 @@ class FitResult:
         """
         if self.context.conversation is None:
             survivors = self.plan.survivors()
-            return survivors[:-1] if len(self.plan.segments) > len(self.segments.positions) else survivors
+            return survivors[: len(survivors) - len(self.plan.segments) + len(self.segments.positions)]
         with self.context._blaming_a_rule(self.policy):
             return self._request()
 

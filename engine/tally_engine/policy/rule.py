@@ -1,17 +1,31 @@
 """A rule: which segments it is for, and what it sets."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
+from tally_engine.cuts import FORMS, own
 from tally_engine.errors import ConfigError
 from tally_engine.policy import settings
 from tally_engine.policy.patterns import checked_pattern, has_wildcard
 from tally_engine.policy.settings import Settings, setting, toml_types
 from tally_engine.reading.tables import checked, parsed
 from tally_engine.values import Kind, Priority, PriorityName, Strategy, StrategyName, checked_score
+from tally_engine.wording import unknown
+
+FormName = Literal["duplicate", "json", "ends", "own", "index", "clear"]
+_FORM_NAMES = (*FORMS, own.NAME)
+
+
+def _forms(forms: Any) -> tuple[str | own.Shortener, ...]:
+    checked_forms = []
+    for form in [forms] if isinstance(forms, str) or callable(forms) else forms:
+        if not callable(form) and str(form).lower() not in _FORM_NAMES:
+            raise ConfigError(unknown("form", str(form), _FORM_NAMES))
+        checked_forms.append(form if callable(form) else str(form).lower())
+    return tuple(checked_forms)
 
 
 def _pool(name: object) -> str:
@@ -35,6 +49,8 @@ class When(Settings):
     kind: Kind | str | None = setting(str, Kind.parse)
     #: The pool that it is in so far. `""` is none.
     pool: str | None = setting(str, _pool)
+    #: Whether it is pinned so far.
+    pinned: bool | None = setting(bool, settings.switch)
     #: Its position, from 0, counting segments that are left out.
     index: int | None = setting(int, settings.whole(0))
     #: More than so many model calls have been answered since it was added.
@@ -77,6 +93,12 @@ class Rule(Settings):
     #: `""` takes a segment out of its pool.
     pool: str | None = setting(str, _pool)
     truncate: StrategyName | None = setting(str, Strategy.parse)
+    #: Gentler forms than dropping it, the mildest first. A function turns its text into a shorter one, or None.
+    reduce: FormName | Sequence[FormName | own.Shortener] | None = setting(str | list[str], _forms)
+    #: The size down to which `json` and `ends` shrink it while there are other steps to take.
+    reduce_to: int | str | None = setting(int | str, settings.positive_tokens("it"))
+    #: The most that it may take, whatever the room.
+    cap: int | str | None = setting(int | str, settings.tokens)
     left_out: bool | None = setting(bool, settings.switch)
     #: Apply it even to what a valid request needs, as a rule on a single segment always is.
     force: bool | None = setting(bool, settings.switch)
@@ -139,7 +161,7 @@ def merged(rules: Iterable[Rule]) -> tuple[Rule, ...]:
                 continue
         if rule.split or not all(when.names_one for when in (rule.when, *(w for w, _ in islice(open_to_merging, 1)))):
             open_to_merging.clear()
-        if not (rule.split or rule.role or rule.when.pool is not None):
+        if not (rule.split or rule.role or rule.when.pool is not None or rule.when.pinned is not None):
             open_to_merging[key] = len(kept)
         kept.append(rule)
     return tuple(filter(None, kept))

@@ -1,12 +1,13 @@
 """The segments as rules leave them, before any fit."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
+from typing import Any
 
 from tally_engine.assembly.segment import Segment
-from tally_engine.policy.rule import Rule
+from tally_engine.policy.rule import Rule, When, merged
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +55,19 @@ class SegmentSet:
                 found[number].append(position)
         return found
 
+    @cached_property
+    def stated_rules(self) -> list[dict[str, Any]]:
+        """The rules as plain values, in the one form that flags, a screen and the file saved from them all give."""
+
+        def plain(rule: Rule) -> Rule:
+            index = rule.when.index if rule.when.names_one else None
+            is_named = index is not None and index < len(self.segments) and self.segments[index].id is not None
+            return replace(
+                rule, when=When(id=self.segments[index or 0].id, literal=True) if is_named else rule.when, force=None
+            )
+
+        return [{"when": rule.when.given(), **rule.given()} for rule in merged(map(plain, self.rules))]
+
     def set_by(self, position: int) -> dict[str, int]:
         """For each setting of a segment that a rule has set, that rule's index."""
         segment, last = self.segments[position], {}
@@ -62,7 +76,9 @@ class SegmentSet:
         actual = {"left_out": position in self.left_out, "pool": segment.pool or ""}
 
         def holds(key: str, rule: Rule) -> bool:
-            return key == "split" or getattr(rule, key) == actual.get(key, getattr(segment, key, None))
+            return key in ("split", "reduce", "reduce_to", "cap") or getattr(rule, key) == actual.get(
+                key, getattr(segment, key, None)
+            )
 
         return {key: number for key, number in sorted(last.items()) if holds(key, self.rules[number])}
 

@@ -59,6 +59,7 @@ def _passage(segment: Segment, data: bytes, number: int) -> Segment:
         overhead=0,
         group=None,
         needs=segment.id,
+        shorter=(),
     )
 
 

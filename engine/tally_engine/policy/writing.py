@@ -63,6 +63,8 @@ def _pools(policy: Policy) -> dict[str, Any]:
 
 def _rule_table(rule: Rule, name: str) -> dict[str, Any]:
     conditions = {"id": rule.when.id} if name == "override" else {"when": rule.when.given()}
+    if any(map(callable, rule.reduce or ())):
+        raise ConfigError("TOML cannot hold a form that is a function")
     return conditions | rule.given()
 
 

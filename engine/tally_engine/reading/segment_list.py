@@ -17,6 +17,7 @@ _KEYS = {
     "id": str | int,
     **dict.fromkeys(("truncate", "group", "kind", "tool"), str),
     **dict.fromkeys(("overhead", "age"), int),
+    "shorter": str | list[str],
 }
 _MAY_BE_EMPTY = ("pool", "truncate", "group")
 

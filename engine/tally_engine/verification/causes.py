@@ -30,6 +30,9 @@ def _settings(report: Report, plan: Plan) -> Iterator[str]:
         if then != now:
             yield f"the report used {name} {then}; you gave {now}"
 
+    if report.version >= 4 and report.policy != config.policy_hash:
+        yield "the report was made under another policy: its rules, floors, step or strategy differ"
+
     quotas = {pool.name: pool.quota for pool in report.pools}
     for pool in quotas | dict(config.pools):
         if quotas.get(pool) != config.pools.get(pool):

@@ -91,7 +91,7 @@ def paired_rows(old: Sequence[ReportRow], new: Sequence[ReportRow]) -> Iterator[
 def _differs(old: ReportRow | None, new: ReportRow | None) -> bool:
     if old is None or new is None:
         return True
-    fields = ("action", "tokens", "original_tokens", "priority", "strategy", "dropped_in")
+    fields = ("action", "tokens", "original_tokens", "priority", "strategy", "form", "dropped_in")
     # A v2 report does not record `omitted`.
     omitted = None not in (old.omitted, new.omitted) and old.omitted != new.omitted
     return omitted or any(getattr(old, name) != getattr(new, name) for name in fields)

@@ -82,7 +82,9 @@ class Verification:
     def _compare(self, plan: Plan) -> Iterator[Check]:
         if self.report_text is None:
             return
-        version = self.report.version if self.report else 3
+        version = plan.report.version
+        if self.report and version < 4:
+            version = self.report.version
         first = _compare_lines("report", self.report_text, plan.report.lines(version))
         yield first
         # Another report always has another digest, which is not worth hashing every segment for.

@@ -57,7 +57,7 @@ def summary(listing: Listing, palette: Palette) -> Text:
     used = Text.assemble((f"{report.used:,}", "bold"), f" of {report.input_limit:,} used")
     losses = [
         Text(f"✗ {dropped:,} dropped", palette.bad) if dropped else "",
-        Text(f"✂ {cut:,} cut", palette.warning) if cut else "",
+        Text(f"✂ {cut:,} {'reduced' if report.version > 3 else 'cut'}", palette.warning) if cut else "",
     ]
     if not (dropped or cut or report.overflow):
         return joined([used, Text("✓ everything fits", palette.good)])

@@ -55,7 +55,11 @@ def segments_table(diff: ReportDiff, palette: Palette) -> Table:
     def cells(number: int) -> list[Cell]:
         change = diff.segments[number]
         old, new = change.old, change.new
-        names = ("priority", "strategy", "dropped_in", "omitted") if old and new and old.action is new.action else ()
+        names = (
+            ("priority", "strategy", "form", "dropped_in", "omitted")
+            if old and new and old.action is new.action
+            else ()
+        )
         others = (
             f"{name.replace('dropped_in', 'round')} {getattr(old, name)} → {getattr(new, name)}"
             for name in names or ("priority",) * bool(old and new)

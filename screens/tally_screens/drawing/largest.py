@@ -8,7 +8,7 @@ from rich.text import Text
 from tally_engine import Plan
 from tally_engine.wording import listed
 from tally_screens.drawing.columns import Cell, Column, Table, bar, digits
-from tally_screens.drawing.palette import FATE_WIDTH, Palette
+from tally_screens.drawing.palette import FORM_WIDTH, Palette
 
 _BAR = 18
 
@@ -40,9 +40,9 @@ def largest_segments(usage: UsageBreakdown, palette: Palette) -> Table:
     def cells(number: int) -> list[Cell]:
         row = plan.rows[usage.by_size[number]]
         share = _share(row.tokens, row.original_tokens, top, plan, palette)
-        return [*share, palette.fate(row.action), f"#{row.index} {row.role}"]
+        return [*share, palette.fate(row.action, row.form), f"#{row.index} {row.role}"]
 
-    columns = [*_columns(plan), Column("fate", FATE_WIDTH), Column("segment")]
+    columns = [*_columns(plan), Column("fate", FORM_WIDTH), Column("segment")]
     return Table.of(columns, len(usage.by_size), cells, "There are no segments.")
 
 

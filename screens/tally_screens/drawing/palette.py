@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from tally_engine import Action
+from tally_screens.model.safe import visible
 
 #: None is a segment that is left out.
 FATES = {
@@ -14,6 +15,8 @@ FATES = {
     None: ("–", "left out"),
 }
 FATE_WIDTH = 10
+#: For a table that may have the longest form, `duplicate`.
+FORM_WIDTH = 11
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,10 @@ class Palette:
         styles = {Action.KEPT: self.good, Action.TRUNCATED: self.warning, Action.DROPPED: self.bad, None: self.muted}
         return styles[action]
 
-    def fate(self, action: Action | None) -> Text:
-        return Text(" ".join(FATES[action]), self.of(action))
+    def fate(self, action: Action | None, form: str | None = None) -> Text:
+        """A reduction is known by its form, and any of the caller's own as `own`."""
+        glyph, word = FATES[action]
+        return Text(f"{glyph} {visible(form.partition(':')[0]) if form else word}", self.of(action))
 
     def verdict(self, passed: bool | None, words: tuple[str, str] = ("passed", "failed")) -> Text:
         if passed is None:

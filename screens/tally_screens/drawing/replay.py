@@ -7,7 +7,7 @@ from rich.text import Text
 from tally_engine import Action, Cause, Decision, Loan, Plan
 from tally_engine.wording import listed
 from tally_screens.drawing.columns import Cell, Column, Table, bar, digits, joined, plain
-from tally_screens.drawing.palette import FATE_WIDTH, Palette
+from tally_screens.drawing.palette import FORM_WIDTH, Palette
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ def step_table(plan: Plan, steps: list[Step], palette: Palette) -> Table:
     columns = [
         Column("round", 5, right=True),
         Column("short by", figure, right=True),
-        Column("step", FATE_WIDTH),
+        Column("step", FORM_WIDTH),
         Column("frees", figure, right=True),
         Column("leaves", figure, right=True),
         Column(""),
@@ -49,10 +49,15 @@ def step_table(plan: Plan, steps: list[Step], palette: Palette) -> Table:
             words = f"{event.lender} lends {event.amount:,} to {event.borrower}"
             return ["2", "", Text("← loan", palette.accent), "", used, words]
         where = plain(f" in pool {event.pool}" if event.pool else "", palette.muted)
-        reason = {Cause.FLOOR: " · a floor held it back", Cause.NEEDS: " · what it needs is gone", None: ""}
+        reason = {
+            Cause.FLOOR: " · a floor held it back",
+            Cause.NEEDS: " · what it needs is gone",
+            Cause.CAP: " · its cap",
+            None: "",
+        }
         victims = Text.assemble(plain(listed(plan, event.victims)), where, (reason.get(event.cause, ""), palette.muted))
         freed = f"{event.before - event.after:,}"
-        return [str(event.round), f"{event.shortfall:,}", palette.fate(event.outcome), freed, used, victims]
+        return [str(event.round), f"{event.shortfall:,}", palette.fate(event.outcome, event.form), freed, used, victims]
 
     return Table.of(columns, len(steps), cells)
 

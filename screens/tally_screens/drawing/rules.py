@@ -6,7 +6,7 @@ from rich.text import Text
 
 from tally_engine.wording import plural
 from tally_screens.drawing.columns import Cell, Column, Table, digits, plain
-from tally_screens.drawing.palette import FATE_WIDTH, Palette
+from tally_screens.drawing.palette import FORM_WIDTH, Palette
 from tally_screens.drawing.segments import preview, tokens_text
 from tally_screens.model.listing import Listing
 from tally_screens.model.whatif import conditions_text, settings_text
@@ -76,11 +76,18 @@ def match_table(listing: Listing, number: int, palette: Palette) -> Table:
         words = Text.assemble(plain(entry.role), "  ", plain(preview(segment.data), palette.muted))
         age = "-" if segment.age is None else f"{segment.age:,}"
         index, tokens = (str(row.index), tokens_text(row)) if row else ("", "")
-        return [index, palette.fate(row.action if row else None), entry.priority, age, tokens, words]
+        return [
+            index,
+            palette.fate(row.action, row.form) if row else palette.fate(None),
+            entry.priority,
+            age,
+            tokens,
+            words,
+        ]
 
     columns = [
         Column("#", len(str(listing.size)), right=True),
-        Column("fate", FATE_WIDTH),
+        Column("fate", FORM_WIDTH),
         Column("priority", 8),
         Column("age", 5, right=True),
         Column("tokens", 2 * digits(listing.demand) + 1, right=True),

@@ -7,7 +7,7 @@ from rich.text import Text
 from tally_engine import Action, Priority, ReportRow
 from tally_engine.wording import score_text
 from tally_screens.drawing.columns import Cell, Column, Table, digits, line, plain
-from tally_screens.drawing.palette import FATE_WIDTH, Palette
+from tally_screens.drawing.palette import FATE_WIDTH, FORM_WIDTH, Palette
 from tally_screens.model.listing import Entry, Widths, group_label, widths
 from tally_screens.model.snapshot import Snapshot
 from tally_screens.model.whatif import editable
@@ -51,11 +51,12 @@ def _columns(snapshot: Snapshot) -> list[Column]:
     assert listing is not None
     segment_set, pools = listing.segment_set, listing.report.pools
     longest = widths(segment_set) if segment_set else Widths(0, 0)
+    fate_width = FATE_WIDTH if segment_set and segment_set.left_out else FATE_WIDTH - 1
     cuts = (len(tokens_text(row)) for row in listing.truncated)
     pool_width = min(_WIDEST_NAME, max(4, *(len(pool.name) for pool in pools))) if pools else 0
     return [
         Column("#", len(str(listing.size)) + 1, right=True),
-        Column("fate", FATE_WIDTH if segment_set and segment_set.left_out else FATE_WIDTH - 1),
+        Column("fate", FORM_WIDTH if listing.report.version > 3 else fate_width),
         Column("priority", 8),
         Column("pool", pool_width if segment_set else 0),
         Column("score", min(_WIDEST_NAME, max(5, longest.score)) if longest.score else 0, True),
@@ -88,7 +89,7 @@ def _cells(entry: Entry, snapshot: Snapshot, palette: Palette, previews: bool) -
         role = Text.assemble(role, "  ", plain(preview(segment.data) if segment else _reason(row), palette.muted))
     return [
         Text.assemble(("•" if changed else "", f"bold {palette.warning}"), str(row.index) if row else ""),
-        palette.fate(row.action if row else None),
+        palette.fate(row.action, row.form) if row else palette.fate(None),
         marked("priority", entry.priority, palette.accent if entry.priority is Priority.PINNED else ""),
         marked("pool", (segment and segment.pool) or "-"),
         marked("score", score_text(segment.score) if segment and (segment.score or "score" in edit) else "-"),

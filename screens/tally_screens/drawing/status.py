@@ -77,6 +77,13 @@ def alarms(snapshot: Snapshot, palette: Palette) -> Iterator[Text]:
         listed = " · ".join(changes[:_MOST_CHANGES_NAMED]) + (f" · {more:,} more" if more > 0 else "")
         effect = "" if snapshot.baseline_is_set or not snapshot.baseline else f"  ⇒ {_effect(snapshot.baseline)}"
         yield banner("WHAT IF", palette.caution, listed + effect)
+    if snapshot.suggestion:
+        name, kept = snapshot.suggestion
+        yield banner(
+            "A",
+            f"reverse {palette.good}",
+            f"The preset {name} " + (f"would keep {kept}" if kept else "shortens before it drops"),
+        )
     if snapshot.baseline_is_set:
         effect = _effect(snapshot.baseline) if snapshot.baseline else "this very plan"
         yield banner("BASELINE", f"reverse {palette.accent}", effect)

@@ -8,6 +8,7 @@ from rich.text import Text
 from tally_engine import Action, Plan, PoolRow
 from tally_screens.drawing.columns import Table, fitted, joined, plain, spread
 from tally_screens.drawing.palette import Palette
+from tally_screens.model.safe import visible
 
 NAME_WIDTH = 24
 _GLYPHS = {Action.KEPT: "█", Action.TRUNCATED: "▒", Action.DROPPED: "·"}
@@ -15,7 +16,10 @@ _GLYPHS = {Action.KEPT: "█", Action.TRUNCATED: "▒", Action.DROPPED: "·"}
 
 def sweep_table(plan: Plan, fits: Sequence[Plan], palette: Palette, *, by_pool: bool) -> Table:
     def action(fit: Plan, number: int) -> Action:
-        return _pool_fate(fit.pools[number]) if by_pool else fit.rows[number].action
+        if by_pool:
+            return _pool_fate(fit.pools[number])
+        # A notice is in only those fits that drop history.
+        return fit.rows[number].action if number < len(fit.segments) else Action.DROPPED
 
     @lru_cache(maxsize=256)
     def row(number: int, _: int) -> Text:
@@ -23,8 +27,9 @@ def sweep_table(plan: Plan, fits: Sequence[Plan], palette: Palette, *, by_pool: 
         text = Text.assemble(fitted(plain(name), NAME_WIDTH - 1), " ")
         for fit in fits:
             fate, current = action(fit, number), fit.config.window == plan.config.window
-            glyph = "┃" if current and fate is Action.KEPT else _GLYPHS[fate]
-            text.append(glyph, palette.of(fate) + " reverse" * (current and fate is not Action.KEPT))
+            form = None if by_pool or fate is not Action.TRUNCATED else fit.rows[number].form
+            glyph = "┃" if current and fate is Action.KEPT else visible(form[0]) if form else _GLYPHS[fate]
+            text.append(glyph, palette.of(fate) + (" reverse" if current and fate is not Action.KEPT else ""))
         return text
 
     def heading(_: int) -> Text:
@@ -38,6 +43,10 @@ def sweep_table(plan: Plan, fits: Sequence[Plan], palette: Palette, *, by_pool: 
 def sweep_axis(fits: Sequence[Plan], palette: Palette) -> list[Text]:
     words = (("whole", Action.KEPT), ("cut", Action.TRUNCATED), ("dropped", Action.DROPPED))
     keys = [Text.assemble((_GLYPHS[action], palette.of(action)), f" {word}") for word, action in words]
+    forms = sorted(
+        {row.form.partition(":")[0] for fit in fits[:: len(fits) // 12 + 1] for row in fit.truncated if row.form}
+    )
+    keys += [Text.assemble((form[0], palette.warning), f" {form}") for form in forms]
     axis = ""
     for column, fit in enumerate(fits):
         tick = f"╷{fit.config.window:,} "

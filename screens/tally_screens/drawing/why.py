@@ -12,6 +12,7 @@ from tally_screens.drawing.palette import Palette
 _ROWS_WITHOUT_TEXT = {
     "framing": "What the provider adds that belongs to no message: the reply's priming and the tools' preamble.",
     "not-in-the-log": "The provider's count less ours: system prompt, tool schemas and tokenizer difference.",
+    "notice": "The message that tells the model that history was dropped. It is sent in place of that history.",
     "wire": "What the rendered wire costs beyond the sum of its parts. Press W to read it.",
 }
 

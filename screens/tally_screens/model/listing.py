@@ -35,7 +35,7 @@ class Listing:
 
     report: Report
     result: FitResult | None = None
-    #: The fit's segments, and after them any row that a wire adds.
+    #: The fit's segments, and after them the rows that a wire and a notice add.
     segment_set: SegmentSet | None = None
     #: Warnings about the rules.
     notes: tuple[str, ...] = ()
@@ -44,7 +44,9 @@ class Listing:
     def of(result: FitResult, notes: tuple[str, ...] = ()) -> "Listing":
         segment_set, plan = result.segments, result.plan
         if len(plan.segments) > len(segment_set.positions):
-            segment_set = replace(segment_set, segments=[*segment_set.segments, plan.segments[-1]])
+            segment_set = replace(
+                segment_set, segments=[*segment_set.segments, *plan.segments[len(segment_set.positions) :]]
+            )
         return Listing(plan.report, result, segment_set, (*notes, *segment_set.warnings))
 
     @property
@@ -67,7 +69,7 @@ class Listing:
 
     def json_cut(self, index: int) -> str | None:
         """Where the cut fell, if it broke a JSON text. It parses the whole segment."""
-        if self.plan is None or (cut := self.plan.rows[index].cut) is None:
+        if self.plan is None or (cut := self.plan.rows[index].cut) is None or cut.form:
             return None
         from tally_engine.stream import describe_cut
 

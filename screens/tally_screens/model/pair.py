@@ -68,7 +68,11 @@ def _header(result: Verification, lines: list[str], failed: frozenset[tuple[str,
         for line, name, value in ((2, "report", digest.report_sha256), (3, "plan", digest.plan_sha256)):
             rows.append(PairRow("", None, None, f"{name} {value}", line, failed=("digest", line) in failed))
     if report := result.report:
-        fresh = iter(result.plan.report.lines(report.version)) if result.plan else iter(())
+        fresh = (
+            iter(result.plan.report.lines(max(report.version, 4) if result.plan.report.version > 3 else report.version))
+            if result.plan
+            else iter(())
+        )
         counterparts = list(iter(lambda: next(fresh, "[kept]"), "[kept]"))
         for number, text in enumerate(lines[: lines.index("[kept]")], 1):
             now = counterparts[number - 1] if number <= len(counterparts) else None
@@ -103,4 +107,13 @@ def _segments(result: Verification, last_line: int, failed: frozenset[tuple[str,
 
 
 def _essence(row: ReportRow | None) -> object:
-    return row and (row.priority, row.role, row.action, row.tokens, row.original_tokens, row.strategy, row.dropped_in)
+    return row and (
+        row.priority,
+        row.role,
+        row.action,
+        row.tokens,
+        row.original_tokens,
+        row.strategy,
+        row.form,
+        row.dropped_in,
+    )

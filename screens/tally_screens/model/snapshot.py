@@ -45,6 +45,9 @@ class Snapshot:
     what_if: Policy = NO_CHANGES
     context: Context | None = None
     config: FitConfig | None = None
+    #: The preset that is named, or else one that would lose less, with what it would keep.
+    preset: str | None = None
+    suggestion: tuple[str, str | None] | None = None
     #: Against the snapshot before this one.
     recent: Comparison | None = None
     #: Against the baseline, which is the plan without what-ifs until the user sets another.

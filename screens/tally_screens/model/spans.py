@@ -1,6 +1,7 @@
 """A text in paragraphs that can be found from any offset, so that its size does not matter."""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -12,6 +13,7 @@ from tally_screens.model.listing import Entry
 _LONGEST = 1024
 _REST_OF_A_WORD = re.compile(rb"[^ \n]{0,80}[ \n]")
 _REST_OF_A_CHARACTER = re.compile(rb"[\x80-\xbf]{0,3}")
+_MARKER = re.compile("(…)?\\[tally: [^\n]*\\](…)?".encode())
 
 
 class Tone(Enum):
@@ -63,6 +65,8 @@ def spans_of(entry: Entry) -> list[Span]:
         spans = [_divider("✗ dropped: none of this entered the window"), Span(Tone.LOST, data)]
     elif (cut := row.cut) is None:
         spans = [Span(Tone.ENTERED, data)]
+    elif cut.form:
+        spans = list(_reduced(cut.form, cut.fragments, data))
     else:
         kept, lost = Span(Tone.ENTERED, data[cut.start : cut.stop]), plural(cut.omitted, "token")
         if cut.strategy is Strategy.HEAD:
@@ -71,6 +75,25 @@ def spans_of(entry: Entry) -> list[Span]:
             after = [_divider(f"✂ cut here: {lost} below are lost"), Span(Tone.LOST, data[cut.stop :])]
             spans = [kept, Span(Tone.MARKER, cut.marker.strip()), *after]
     return [span for span in spans if span.data] or [_divider("no text")]
+
+
+def _reduced(form: str, fragments: Sequence[tuple[int, int] | bytes], data: bytes) -> Iterator[Span]:
+    """Kept spans stand in their places among the lost ones. Text that was written anew comes before the original."""
+    yield _divider(f"✂ {form}: this is sent, but for what is dimmed")
+    position = 0
+    for fragment in fragments:
+        if isinstance(fragment, bytes):
+            is_marker = _MARKER.fullmatch(fragment.strip()) is not None
+            yield Span(Tone.MARKER if is_marker else Tone.ENTERED, fragment.strip())
+        else:
+            yield from (
+                Span(Tone.LOST, data[position : fragment[0]]),
+                Span(Tone.ENTERED, data[fragment[0] : fragment[1]]),
+            )
+            position = fragment[1]
+    if position == 0:
+        yield _divider("the original")
+    yield Span(Tone.LOST, data[position:])
 
 
 def _divider(words: str) -> Span:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 NO_CHANGES = Policy()
 
+_LONGEST_PATTERN = 24
 _BUDGET_KEYS = (
     ("window", "limit", "reserve"),
     ("window", "limit"),
@@ -97,7 +98,14 @@ def described(snapshot: "Snapshot") -> Iterator[str]:
 def conditions_text(when: When) -> str:
     if when.names_one:
         return when.id if when.id is not None else f"@{when.index}"
-    words = [f"{key.replace('_', ' ')} {value}" for key, value in when.given().items() if key != "literal"]
+    special = {"pinned": "pinned" if when.pinned else "not pinned"}
+    if when.matches and len(when.matches) > _LONGEST_PATTERN:
+        special["matches"] = f"matches {when.matches[:_LONGEST_PATTERN]}…"
+    words = [
+        special.get(key) or f"{key.replace('_', ' ')} {value}"
+        for key, value in when.given().items()
+        if key != "literal"
+    ]
     return ", ".join(words) or "every segment"
 
 
@@ -108,6 +116,9 @@ def settings_text(rule: Rule) -> str:
         "pool": f"in pool {rule.pool}" if rule.pool else "in no pool",
         "left_out": "left out" if rule.left_out else "put back",
         "force": "forced",
+        "reduce": f"reduce {' > '.join(getattr(form, '__name__', str(form)) for form in rule.reduce)}"
+        if rule.reduce
+        else "not reduced",
     }
     # A pattern is long, so it comes last.
     settings = sorted(rule.given().items(), key=lambda setting: setting[0] == "split")

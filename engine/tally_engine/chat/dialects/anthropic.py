@@ -100,7 +100,17 @@ def _block(block: Object, path: Path, kind: Kind) -> list[Part]:
         case "tool_use" | "server_tool_use" | "mcp_tool_use":
             call_id = required(block, "id", str, path) if block_type == "tool_use" else None
             arguments = canonical(required(block, "input", dict, path))
-            return [Part(path, Kind.TOOL_CALL, arguments, None, required(block, "name", str, path), call_id)]
+            return [
+                Part(
+                    path,
+                    Kind.TOOL_CALL,
+                    arguments,
+                    None,
+                    required(block, "name", str, path),
+                    call_id,
+                    arguments_at=("input",) if call_id else None,
+                )
+            ]
         case "tool_result":
             parts = common.content_parts(block, "content", path, Kind.TOOL_RESULT, _block)
             return common.as_result(parts, path, required(block, "tool_use_id", str, path))

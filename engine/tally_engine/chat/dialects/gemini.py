@@ -162,7 +162,7 @@ def _part(part: Object, path: Path, kind: Kind) -> list[Part]:
     if call:
         name, arguments = required(call, "name", str, at), canonical(optional(call, "args", dict, at) or {})
         # Ids are optional, and often on one side only, so calls pair by name and order.
-        return [Part(path, Kind.TOOL_CALL, arguments, None, name, name)]
+        return [Part(path, Kind.TOOL_CALL, arguments, None, name, name, arguments_at=(at[-1], "args"))]
     result, at = _object(part, "functionResponse", path)
     if result:
         name, response = required(result, "name", str, at), optional(result, "response", dict, at) or {}
@@ -186,6 +186,10 @@ def _limit_output(request: Object, tokens: int) -> dict[Path, object]:
     return common.lowered(config, [_spelling(config, "maxOutputTokens")], tokens, at)
 
 
+def _user_message(text: str) -> Object:
+    return {"role": "user", "parts": [{"text": text}]}
+
+
 DIALECT = Dialect(
     "gemini",
     recognizes,
@@ -196,4 +200,5 @@ DIALECT = Dialect(
     merges_replies=True,
     user_first=True,
     text_types=None,
+    user_message=_user_message,
 )

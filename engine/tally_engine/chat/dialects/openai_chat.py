@@ -85,7 +85,15 @@ def _call(call: Object, path: Path) -> Part:
     # Chat-template data sets hold the arguments as an object.
     if isinstance(body.get(arguments_key), dict):
         return structured(path, Kind.TOOL_CALL, body[arguments_key], name, call_id)
-    return Part(path, Kind.TOOL_CALL, required(body, arguments_key, str, at), None, name, call_id)
+    return Part(
+        path,
+        Kind.TOOL_CALL,
+        required(body, arguments_key, str, at),
+        None,
+        name,
+        call_id,
+        arguments_at=(key, arguments_key),
+    )
 
 
 def _block(block: Object, path: Path, kind: Kind) -> list[Part]:

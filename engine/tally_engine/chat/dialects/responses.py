@@ -107,8 +107,10 @@ def _reply(item: Object, item_type: str, path: Path, call_id: str | None) -> Par
             return encrypted(path, Kind.THINKING, ciphertext, summary)
         return Part(path, Kind.THINKING, summary, signed=True)
     if item_type in ("function_call", "custom_tool_call"):
-        arguments = required(item, "arguments" if item_type == "function_call" else "input", str, path)
-        return Part(path, Kind.TOOL_CALL, arguments, None, required(item, "name", str, path), call_id or "")
+        key, name = "arguments" if item_type == "function_call" else "input", required(item, "name", str, path)
+        return Part(
+            path, Kind.TOOL_CALL, required(item, key, str, path), None, name, call_id or "", arguments_at=(key,)
+        )
     if item_type.endswith("_call") or call_id is not None:
         return structured(path, Kind.TOOL_CALL, _payload(item), item_type.removesuffix("_call"), call_id)
     return structured(path, Kind.UNKNOWN, item, item_type)

@@ -1,6 +1,7 @@
 """LangChain's messages as those of OpenAI's chat format, one for one, so that an index means the same in both."""
 
 import json
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -103,6 +104,12 @@ def _block(block: Any) -> Any:
 
 @dataclass(slots=True)
 class _MessageView(View):
+    def edited(self, edits: Edits) -> Any:
+        """Only a notice takes the place of a whole message."""
+        if isinstance(notice := edits.get(()), dict):
+            return sys.modules["langchain_core.messages"].HumanMessage(notice["content"])
+        return View.edited(self, edits)
+
     def rebuilt(self, edits: Edits) -> Any:
         message = self.value
         own: dict[Path, object] = {}

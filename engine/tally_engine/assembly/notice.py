@@ -1,0 +1,91 @@
+"""The row that tells the model that some of the history is gone, and what that history did."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from tally_engine.assembly.plan import Plan
+from tally_engine.assembly.prepared import measure, with_last
+from tally_engine.assembly.reducing import Reducer
+from tally_engine.assembly.segment import Segment, altered
+from tally_engine.cuts.cut import longest
+from tally_engine.cuts.index import is_figure
+from tally_engine.values import Action, Kind
+
+_MOST_SEGMENTS_READ = 400
+_LONGEST_ARGUMENT = 120
+_FIRST_STRING = re.compile(
+    rb'"(?:\w*path|command|cmd|pattern|query|url)"\s*:\s*"((?:[^"\\]|\\.)*)"|:\s*"((?:[^"\\]|\\.)*)"'
+)
+
+
+def drops_history(plan: Plan) -> bool:
+    outcome, segments = plan._outcome, plan.segments[:]
+    return any(
+        _is_history(segments[index]) for squeeze in outcome.squeezes for index in squeeze.dropped(outcome.lineup)
+    )
+
+
+def filled_in(plan: Plan, room: int, reducer: Reducer) -> Plan:
+    """`plan`, whose last row is a notice with `room` to spare, with as much of the dropped history in it as fits."""
+    segments, actions, counts = plan.segments[:], plan.actions, measure(plan.segments, plan.config.counter)[0]
+    last = len(segments) - 1
+    gone = (segments[i] for i in reversed(range(last)) if actions[i] is Action.DROPPED and _is_history(segments[i]))
+    dropped = list(islice(gone, _MOST_SEGMENTS_READ))
+    present = (i for i, action in enumerate(actions) if action is not Action.DROPPED and not reducer.is_new(i))
+    cuts = plan._outcome.cuts
+    texts = tuple([cuts[i].apply(segments[i].data) if i in cuts else segments[i].data for i in present])
+    # Between two steps these are the same at every call.
+    key = counts.counter_key, room, texts, tuple([(segment.role, segment.data) for segment in dropped])
+    details = counts.results.recall(
+        key, sum(map(len, texts)), _details, dropped, texts, room, segments[last].data, counts.counter.count, reducer
+    )
+    notice = altered(segments[last], data=segments[last].data + details, overhead=segments[last].overhead - room)
+    change = counts.count(notice.data) - counts.tokens[last] - room
+    outcome = plan._outcome
+    outcome = replace(outcome, joints={**outcome.joints, last: change}, whole_joints=outcome.whole_joints + change)
+    return Plan(plan.config, with_last(plan.segments, notice), outcome)
+
+
+def _details(
+    dropped: Sequence[Segment],
+    texts: Iterable[bytes],
+    room: int,
+    opening: bytes,
+    count: Callable[[bytes], int],
+    reducer: Reducer,
+) -> bytes:
+    """`dropped` has the newest first, and the newest are told."""
+    base = count(opening)
+
+    def most_of(items: Sequence[bytes], write: Callable[[Sequence[bytes]], bytes], tokens: int) -> bytes:
+        items = items[:tokens]
+        number = longest(len(items), lambda number: count(opening + write(items[:number])) - base <= tokens)
+        return write(items[:number]) if number else b""
+
+    calls = list(dict.fromkeys(_call(segment) for segment in dropped if segment.kind is Kind.TOOL_CALL))
+    told = most_of(calls, lambda some: b"\nThe last calls in them:\n" + b"\n".join(reversed(some)), room * 2 // 5)
+    known = {name for text in (*texts, told) for name in reducer.names(text)}
+    names = list(islice(_new_names(dropped, known, reducer), room))
+    return most_of(names, lambda some: told + b"\nOther names in them: " + b" ".join(some), room) or told
+
+
+def _call(segment: Segment) -> bytes:
+    """The tool, and the argument that most likely says what it was called on."""
+    matches = sorted(islice(_FIRST_STRING.finditer(segment.data), 12), key=lambda match: match[1] is None)
+    argument = (matches[0][1] or matches[0][2] or b"").decode(errors="ignore") if matches else ""
+    shown = argument if len(argument) <= _LONGEST_ARGUMENT else f"{argument[:_LONGEST_ARGUMENT]}…"
+    return f"{segment.tool or 'call'} {shown}".strip().encode(errors="replace")
+
+
+def _new_names(dropped: Iterable[Segment], known: set[bytes], reducer: Reducer) -> Iterator[bytes]:
+    for segment in (segment for segment in dropped if segment.kind is not Kind.THINKING):
+        for name in reducer.names(segment.data):
+            if name not in known and not is_figure(name):
+                known.add(name)
+                yield name
+
+
+def _is_history(segment: Segment) -> bool:
+    return segment.age is not None and segment.kind is not Kind.PASSAGE

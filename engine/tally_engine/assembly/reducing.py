@@ -1,0 +1,239 @@
+"""Which reductions each segment allows, and what they leave of it."""
+
+import threading
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from tally_engine.assembly.config import FitConfig
+from tally_engine.assembly.lineup import Lineup
+from tally_engine.assembly.segment import Reduction, Segment
+from tally_engine.counting.cache import Counts
+from tally_engine.cuts import FORMS, own
+from tally_engine.cuts.cut import Cut, written
+from tally_engine.cuts.form import Form, Severity, Text
+from tally_engine.cuts.index import names_in
+from tally_engine.values import Kind
+
+JSON, ENDS, INDEX, CLEAR = (FORMS[name] for name in ("json", "ends", "index", "clear"))
+_MOST_REDUCERS = 16
+
+
+class Step(NamedTuple):
+    #: Steps are taken in the order of this, over all segments.
+    stage: tuple[Severity, int]
+    form: Form
+
+
+class Reducer:
+    """The reductions of one lineup, as of the model call `lag` calls ago. Any number of fits may share it.
+
+    Segments that came since are left alone, and are not looked at. So the result is the same at every later call.
+    """
+
+    def __init__(self, segments: Sequence[Segment], counts: Counts, lineup: Lineup, lag: int) -> None:
+        self._segments, self._counts, self._lineup, self._lag = segments, counts, lineup, lag
+        self._offered: dict[int, list[tuple[Step, Cut]]] = {}
+        self._indexed: dict[int, Cut | None] = {}
+        #: The names in the segments from `_walked` on.
+        self._newer: set[bytes] = set()
+        self._walked = len(segments)
+        self._lock = threading.RLock()
+
+    def is_new(self, index: int) -> bool:
+        age = self._segments[index].age
+        return age is not None and age < self._lag
+
+    def capped(self, index: int) -> Cut | None:
+        """The mildest form within its cap, if it is over that."""
+        reduction = self._reduction(index)
+        if reduction.cap is None or self._counts.tokens[index] + reduction.allowance <= reduction.cap:
+            return None
+        target = reduction.cap - reduction.allowance
+        # These two depend on what comes later, and would change a capped text from call to call.
+        forms = [form for form in reduction.forms if form.severity is not Severity.POINTER]
+        cuts = (
+            self._cut(index, form, reduction.cap) for form in forms if not (form is INDEX and self._is_newest(index))
+        )
+        if self._is_newest(index):
+            cuts = (cut for cut in (self.shrunk(index, target), *cuts))
+        return (
+            next((cut for cut in cuts if cut and cut.tokens <= target), None)
+            or self.shrunk(index, target)
+            or self.least(index)
+        )
+
+    def offered(self, index: int) -> list[tuple[Step, Cut]]:
+        """The steps that it offers for lack of room. Each leaves less than the one before."""
+        if index not in self._offered:
+            offers: list[tuple[Step, Cut]] = []
+            size = (self.capped(index) or self._whole(index)).tokens
+            for step in self._steps(index):
+                cut = (
+                    self._index(index)
+                    if step.form is INDEX
+                    else self._cut(index, step.form, self._as_of_then(index).least)
+                )
+                # Whatever could be JSON stays JSON.
+                is_rival = bool(offers) and step.form is ENDS and offers[-1][0].form is JSON
+                if cut and cut.tokens < size and not is_rival:
+                    offers.append((step, cut))
+                    size = cut.tokens
+            self._offered[index] = offers
+        return self._offered[index]
+
+    def smallest(self, index: int, is_beside_newest: bool) -> int:
+        """No more than its tokens after its cap and every step that it offers. Beside the newest, it may lose more."""
+        if index not in self._lineup.reducible:
+            return self._counts.tokens[index]
+        offers = self.offered(index)
+        tokens = (offers[-1][1] if offers else self.capped(index) or self._whole(index)).tokens
+        return min(tokens, 0) if offers and is_beside_newest else tokens
+
+    def shrunk(self, index: int, target: int) -> Cut | None:
+        """As much as fits `target`, as JSON if it can be."""
+        if self._reduction(index).allowance or target <= 0:
+            return None
+        cuts = (self._cut(index, form, target) for form in self._shrinking(index))
+        return next((cut for cut in cuts if cut and cut.tokens <= target), None)
+
+    def least(self, index: int) -> Cut | None:
+        """The least that can stand for it at all, if that is less than it."""
+        cut = self._cut(index, JSON if self._segments[index].kind is Kind.TOOL_CALL else CLEAR, 0)
+        return cut if cut and cut.tokens < self._counts.tokens[index] else None
+
+    def can_shrink(self, index: int) -> bool:
+        if index not in self._lineup.reducible:
+            return False
+        reduction = self._reduction(index)
+        return reduction.cap is not None or self._is_newest(index) or any(form.shrinks for form in reduction.forms)
+
+    def can_clear(self, index: int) -> bool:
+        return index in self._lineup.reducible and any(not form.shrinks for form in self._reduction(index).forms)
+
+    def _shrinking(self, index: int) -> list[Form]:
+        forms = self._reduction(index).forms
+        if self._segments[index].kind is Kind.TOOL_CALL:
+            return [JSON]
+        return [ENDS] if ENDS in forms and JSON not in forms else [JSON, ENDS]
+
+    def _reduction(self, index: int) -> Reduction:
+        segment = self._segments[index]
+        return segment.reduction or Reduction(tuple(map(own.rendering, segment.shorter)))
+
+    def _as_of_then(self, index: int) -> Reduction:
+        reduction, age = self._reduction(index), self._segments[index].age
+        while age is not None and age - self._lag < reduction.from_age:
+            if reduction.younger is None:
+                return Reduction(())
+            reduction = reduction.younger
+        return reduction
+
+    def _steps(self, index: int) -> Iterator[Step]:
+        reduction = self._as_of_then(index)
+        stage = Severity.POINTER, -1
+        forms = list(reduction.forms)
+        if JSON in forms and ENDS in forms and forms.index(ENDS) < forms.index(JSON):
+            forms.insert(forms.index(ENDS), forms.pop(forms.index(JSON)))
+        if JSON in forms and ENDS not in forms and self._segments[index].kind is not Kind.TOOL_CALL:
+            forms.insert(forms.index(JSON) + 1, ENDS)
+        for form in forms:
+            if form.severity > stage[0]:
+                stage = form.severity, 0
+            elif not (form.shrinks and stage[0] is Severity.EXCERPT):
+                stage = stage[0], stage[1] + 1
+            if form.severity < Severity.INDEX or not self._is_newest(index):
+                yield Step(stage, form)
+
+    def _is_newest(self, index: int) -> bool:
+        """Whether it is a result that the model had not seen yet."""
+        segment = self._segments[index]
+        if segment.kind is not Kind.TOOL_RESULT:
+            return False
+        return index == self._last_result if segment.age is None else segment.age <= self._lag
+
+    @cached_property
+    def _last_result(self) -> int:
+        return max(index for index, segment in enumerate(self._segments) if segment.kind is Kind.TOOL_RESULT)
+
+    def _whole(self, index: int) -> Cut:
+        return Cut(None, 0, len(self._segments[index].data), b"", self._counts.tokens[index], 0)
+
+    def _cut(self, index: int, form: Form, target: int, newer_names: frozenset[bytes] = frozenset()) -> Cut | None:
+        segment, counts = self._segments[index], self._counts
+        superseded = self._superseded(index) if form.severity is Severity.POINTER else None
+        allowance, target = self._reduction(index).allowance, target if form.shrinks else 0
+        if form.shrinks and target >= counts.tokens[index]:
+            return None
+        text = Text(
+            segment.data,
+            counts.tokens[index] + allowance,
+            counts.counter.count,
+            _subject(segment),
+            target,
+            superseded,
+            newer_names,
+        )
+        key = counts.counter_key, form, allowance, text._replace(count=len)
+        return counts.results.recall(key, 2 * len(segment.data), _reduced, form, text, allowance)[0]
+
+    def _superseded(self, index: int) -> str | None:
+        later = self._lineup.later_copies.get(index)
+        if later is None or self.is_new(later):
+            return None
+        segment, copy = self._segments[index], self._segments[later]
+        if copy.data != segment.data:
+            return "the file is read again later"
+        return f"the same as the later {_subject(copy)}"
+
+    def _index(self, index: int) -> Cut | None:
+        """A name is listed where it last stood, so the newer indexes must be made first."""
+        with self._lock:
+            while index not in self._indexed:
+                self._walk_back()
+            return self._indexed[index]
+
+    def _walk_back(self) -> None:
+        """Go one segment further back, and add the names that its smallest form but `clear` holds."""
+        index = self._walked = self._walked - 1
+        data, cut = self._segments[index].data, None
+        if self.is_new(index):
+            return
+        if index in self._lineup.reducible:
+            if any(step.form is INDEX for step in self._steps(index)):
+                self._indexed[index] = self._cut(index, INDEX, 0, frozenset(self._newer.intersection(self.names(data))))
+            cuts = (cut for step, cut in reversed(self.offered(index)) if step.form is not CLEAR)
+            cut = next(cuts, None) or self.capped(index)
+        self._newer.update(self.names(cut.apply(data) if cut else data))
+
+    def names(self, data: bytes) -> tuple[bytes, ...]:
+        return self._counts.results.recall((names_in, data), 3 * len(data), names_in, data)
+
+
+def _reduced(form: Form, text: Text, allowance: int) -> tuple[Cut | None]:
+    """In a tuple, since None itself cannot be remembered."""
+    if (fragments := form.reduce(text)) is None:
+        return (None,)
+    tokens = text.count(written(fragments, text.data))
+    return (Cut(None, 0, 0, b"", tokens - allowance, text.tokens - tokens, form.name, tuple(fragments)),)
+
+
+def _subject(segment: Segment) -> str:
+    if segment.kind is Kind.TOOL_RESULT:
+        return f"result of {segment.tool[:64]}" if segment.tool else "tool result"
+    return f"{segment.role} message" if segment.kind in (Kind.USER, Kind.ASSISTANT) else segment.role
+
+
+def reducer_for(config: FitConfig, segments: Sequence[Segment], counts: Counts, lineup: Lineup) -> Reducer:
+    """With a step, reductions are decided as of the last call at which the total crossed one."""
+    over, lag = lineup.window.demand - config.input_limit, 0
+    if config.step and over > 0:
+        growth = (over - 1) % config.step
+        lag = bisect_right(lineup.younger_than, growth) - 1
+    reducer: Reducer | None = lineup.reducers.get(lag)
+    if reducer is None:
+        reducer = Reducer(segments, counts, lineup, lag)
+        # The map is replaced and never changed, since other threads may be fitting the same segments.
+        lineup.reducers = dict([*lineup.reducers.items()][-_MOST_REDUCERS:]) | {lag: reducer}
+    return reducer

@@ -1,0 +1,55 @@
+"""The message that tells the model that some of the history is gone."""
+
+from collections.abc import Container, Sequence
+from typing import TYPE_CHECKING
+
+from tally_engine.assembly.segment import Segment
+from tally_engine.chat.costs.meter import Meter
+from tally_engine.chat.json_values import Path
+from tally_engine.chat.transcript import NOTICE, Message, Part, Speaker
+from tally_engine.values import Kind, Priority, Strategy
+
+if TYPE_CHECKING:
+    from tally_engine.chat.conversation import Conversation
+
+
+def notice_row(conversation: "Conversation") -> Segment | None:
+    """None where one more message from the user would break the request, or where it has a notice already."""
+    source = conversation._source
+    placement = source.layout.placement
+    if (
+        source.dialect.alternates
+        or source.is_local
+        or any(m.parts[0].text.startswith(NOTICE) for m in source.layout.messages)
+    ):
+        return None
+    # It would start a new exchange, whose first reply must then begin with thinking.
+    if source.dialect.thinking_first and len({path[:2] for path in placement.pinned}) > 1:
+        return None
+    envelope = Meter(source.facts, source.counter).envelope(
+        Message((), Speaker.USER, "user", [Part((), Kind.USER, NOTICE)])
+    )
+    kind = Kind.NOTICE
+    return Segment(
+        kind.value, Priority.PINNED, NOTICE, id=kind.value, overhead=envelope, truncate=Strategy.NONE, kind=kind
+    )
+
+
+def notice_place(messages: Sequence[Message], removed: Container[Path]) -> Path | None:
+    """The removed message in whose place it goes: if possible, one beside a message of the user's."""
+    gaps: list[Path] = []
+    previous: Speaker | None = None
+    is_open = False
+    for message in messages:
+        if message.speaker in (Speaker.SETUP, Speaker.SYSTEM):
+            continue
+        if message.path not in removed:
+            if is_open and message.speaker is Speaker.USER:
+                return gaps[-1]
+            previous, is_open = message.speaker, False
+        elif previous in (None, Speaker.USER):
+            return message.path
+        elif not is_open:
+            gaps.append(message.path)
+            is_open = True
+    return gaps[0] if gaps else None

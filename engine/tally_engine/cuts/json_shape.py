@@ -1,0 +1,103 @@
+"""The form `json`: valid JSON of the same shape, with fewer items and shorter strings."""
+
+import json
+from itertools import islice
+from typing import Any
+
+from tally_engine.cuts.cut import longest
+from tally_engine.cuts.form import Form, Severity, Text, marker
+from tally_engine.values import to_bytes
+
+#: A list keeps one item, and an inner object two keys, for so many characters that a string keeps.
+_CHARACTERS_AN_ITEM = 24
+_FEWEST_KEYS = 12
+_MOST_BYTES_A_TOKEN = 24
+_quoted = json.JSONEncoder(ensure_ascii=False).encode
+
+
+class _Number(str):
+    """As it was written, so that no digit changes."""
+
+
+class _TooLong(Exception):
+    pass
+
+
+def reduce(text: Text) -> list[bytes] | None:
+    """The most that fits or, if nothing does, the least that there can be."""
+    try:
+        value = json.loads(
+            text.data.decode("utf-8-sig"), parse_int=_Number, parse_float=_Number, parse_constant=_Number
+        )
+        if not isinstance(value, dict | list):
+            return None
+
+        def fits(detail: int) -> bool:
+            try:
+                data = _Writer(detail, (text.target + 1) * _MOST_BYTES_A_TOKEN).document(value)
+            except _TooLong:
+                return False
+            return data is not None and text.count(data) <= text.target
+
+        detail = longest(min(len(text.data), text.target * _MOST_BYTES_A_TOKEN) + _CHARACTERS_AN_ITEM, fits)
+        data = _Writer(detail, None).document(value)
+    except (ValueError, RecursionError):
+        return None
+    return None if data is None else [data]
+
+
+class _Writer:
+    """Writes a value with strings of `detail` characters. The lowest details also leave out what lies deep."""
+
+    def __init__(self, detail: int, most_bytes: int | None) -> None:
+        self._detail = detail
+        self._items = detail // _CHARACTERS_AN_ITEM + (detail > 0)
+        self._deepest = detail // 2 + 1
+        self._room = most_bytes
+        self._has_omitted = False
+
+    def document(self, value: Any) -> bytes | None:
+        """None if nothing was left out, since there would be no marker."""
+        data = to_bytes(self._value(value, 0))
+        return data if self._has_omitted else None
+
+    def _value(self, value: Any, depth: int) -> str:
+        if isinstance(value, list):
+            kept = value[: self._items if depth < self._deepest else 0]
+            items = [self._value(item, depth + 1) for item in kept]
+            return "[" + ",".join(items + self._omitted(len(value) - len(kept), "item", "")) + "]"
+        if isinstance(value, dict):
+            most = len(value) if depth == 0 else _FEWEST_KEYS + 2 * self._items if depth < self._deepest else 0
+            pairs = [
+                f"{self._spent(_quoted(key))}:{self._value(inner, depth + 1)}"
+                for key, inner in islice(value.items(), most)
+            ]
+            return "{" + ",".join(pairs + self._omitted(len(value) - len(pairs), "key", '"…":')) + "}"
+        return self._spent(value if isinstance(value, _Number) else _quoted(self._shortened(value)))
+
+    def _shortened(self, value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        # A short string of one word is most likely a path or an id, which is useless in part.
+        is_name = len(value) <= 200 and self._detail > 0 and not any(map(str.isspace, value))
+        note = marker(f"{len(value) - self._detail} characters omitted").decode()
+        if is_name or len(value) <= self._detail + 2 * len(note):
+            return value
+        self._has_omitted = True
+        return f"{value[: self._detail]}…{note}"
+
+    def _omitted(self, number: int, noun: str, key: str) -> list[str]:
+        self._has_omitted |= number > 0
+        return (
+            [key + _quoted(marker(f"{number} {noun}{'' if number == 1 else 's'} omitted").decode())] if number else []
+        )
+
+    def _spent(self, piece: str) -> str:
+        if self._room is not None:
+            self._room -= len(piece) + 1
+            if self._room < 0:
+                raise _TooLong
+        return piece
+
+
+FORM = Form("json", "JSON of the same shape, with fewer items and shorter strings", Severity.EXCERPT, reduce)
