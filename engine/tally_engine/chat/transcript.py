@@ -80,6 +80,8 @@ class Part(NamedTuple):
     continues: bool = False
     tool: Tool | None = None
     passage: Passage | None = None
+    #: Where the mark is that ends a cached prefix with this part. It goes when the part does.
+    breakpoint: Path | None = None
 
 
 class Message(NamedTuple):

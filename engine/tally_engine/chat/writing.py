@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tally_engine.assembly.segment import Segment
-from tally_engine.chat.dialects.gemini import OUTPUT
+from tally_engine.chat.dialects.common import OUTPUT
 from tally_engine.chat.json_values import Path, path_name
 from tally_engine.chat.passages import MARK
 from tally_engine.chat.rounds import Layout
@@ -31,7 +31,7 @@ def edits(
             continue
         for position, part in enumerate(message.parts, start):
             if (text := texts[position]) is None:
-                removed.append(part.path)
+                removed += filter(None, (part.breakpoint, part.path))
                 continue
             if text != rows[position].data:
                 changed.update([_shortening(document, part, text)])

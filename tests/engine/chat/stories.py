@@ -124,12 +124,47 @@ def sharegpt(story=STORY):
     return {"system": SYSTEM, "conversations": turns, "tools": json.dumps([TOOL | {"parameters": SCHEMA}])}
 
 
+def bedrock(story=STORY):
+    messages = []
+    for what, value in _events(story):
+        if what != "round":
+            messages.append({"role": what, "content": [{"text": value}]})
+            continue
+        thinking = {"reasoningContent": {"reasoningText": {"text": "let me look " * 20, "signature": "c2ln"}}}
+        calls = [{"toolUse": {"toolUseId": f"c{n}", "name": "look", "input": {"n": n}}} for n, _ in value]
+        results = [{"toolResult": {"toolUseId": f"c{n}", "content": [{"text": text}]}} for n, text in value]
+        messages += [{"role": "assistant", "content": [thinking, *calls]}, {"role": "user", "content": results}]
+    return {
+        "modelId": "us.anthropic.claude-sonnet-4-5-20250929-v1:0",
+        "system": [{"text": SYSTEM}, {"cachePoint": {"type": "default"}}],
+        "messages": messages,
+        "toolConfig": {"tools": [{"toolSpec": TOOL | {"inputSchema": {"json": SCHEMA}}}]},
+        "inferenceConfig": {"maxTokens": 500},
+    }
+
+
+def ai_sdk(story=STORY):
+    messages = []
+    for what, value in _events(story):
+        if what != "round":
+            messages.append({"role": what, "content": value})
+            continue
+        both = [({"toolCallId": f"c{n}", "toolName": "look"}, n, text) for n, text in value]
+        calls = [ids | {"type": "tool-call", "input": {"n": n}} for ids, n, _ in both]
+        results = [ids | {"type": "tool-result", "output": {"type": "text", "value": text}} for ids, _, text in both]
+        messages += [{"role": "assistant", "content": calls}, {"role": "tool", "content": results}]
+    tools = {TOOL["name"]: {"description": TOOL["description"], "inputSchema": SCHEMA}}
+    return {"model": "openai/gpt-4o", "system": SYSTEM, "messages": messages, "tools": tools, "maxOutputTokens": 500}
+
+
 TELLERS = {
     "openai-chat": openai_chat,
     "openai-responses": responses,
     "anthropic": anthropic,
     "gemini": gemini,
     "sharegpt": sharegpt,
+    "bedrock-converse": bedrock,
+    "ai-sdk": ai_sdk,
 }
 
 _texts = st.builds(str.__mul__, st.sampled_from(["word ", '"q"\n\\', "字é🙂", "a\ud800 "]), st.integers(1, 90))

@@ -47,7 +47,10 @@ def _is_result(item):
     return (
         _role(item) in ("tool", "observation")
         or item.get("type") == "function_call_output"
-        or any(block.get("type") == "tool_result" or "functionResponse" in block for block in _blocks(item))
+        or any(
+            block.get("type") == "tool_result" or {"functionResponse", "toolResult"} & set(block)
+            for block in _blocks(item)
+        )
     )
 
 
@@ -129,6 +132,24 @@ def _gemini(items, before):
     yield from _paired_turns(items, names("functionCall"), names("functionResponse"))
 
 
+def _bedrock(items, before):
+    def ids(key):
+        return lambda item: [block[key]["toolUseId"] for block in _blocks(item) if key in block]
+
+    yield from _paired_turns(items, ids("toolUse"), ids("toolResult"))
+    if any(item["role"] == follower["role"] for item, follower in pairwise(items)):
+        yield "roles do not alternate"
+
+
+def _ai_sdk(items, before):
+    def ids(item, kind):
+        return sorted(block["toolCallId"] for block in _blocks(item) if block["type"] == kind)
+
+    for item, follower in zip([{}, *items], [*items, {}], strict=True):
+        if ids(item, "tool-call") != ids(follower, "tool-result"):
+            yield "calls and results differ"
+
+
 def _sharegpt(items, before):
     turns = [item for item in items if item["from"] != "system"]
     for at, item in enumerate(turns):
@@ -148,4 +169,6 @@ _CHECKS = {
     "anthropic": _anthropic,
     "gemini": _gemini,
     "sharegpt": _sharegpt,
+    "bedrock-converse": _bedrock,
+    "ai-sdk": _ai_sdk,
 }

@@ -46,9 +46,6 @@ def read(document: object, each: ReadEach) -> Transcript:
     config = optional(request, "output_config", dict, ()) or {}
     answer = optional(config, "format", dict, ("output_config",)) or {}
     messages = each(read_message, values, at)
-    if messages and messages[-1].speaker is Speaker.MODEL:
-        # A prefill may not end in whitespace, as the marker of a shortened text does.
-        messages[-1] = messages[-1]._replace(parts=[p._replace(text_at=None) for p in messages[-1].parts])
     faults = common.unknown_roles(messages, ("user", "assistant", "system"))
     return Transcript(
         [
@@ -56,7 +53,7 @@ def read(document: object, each: ReadEach) -> Transcript:
             *common.output_schema(answer, ("output_config", "format")),
             *common.output_schema(optional(request, "output_format", dict, ()) or {}, ("output_format",)),
             *common.instructions(request, "system", _block),
-            *messages,
+            *sent(messages),
         ],
         model=optional(request, "model", str, ()),
         output_limit=first_number(request, "max_tokens"),
@@ -64,6 +61,13 @@ def read(document: object, each: ReadEach) -> Transcript:
         faults=faults + common.tool_choice_faults(request, tools),
         features=common.features(request, messages),
     )
+
+
+def sent(messages: list[Message]) -> list[Message]:
+    """A prefill may not end in whitespace, as the marker of a shortened text does, so it stays whole."""
+    if not messages or messages[-1].speaker is not Speaker.MODEL:
+        return messages
+    return [*messages[:-1], messages[-1]._replace(parts=[part._replace(text_at=None) for part in messages[-1].parts])]
 
 
 def _tool(spec: Object, path: Path) -> Message:
@@ -77,14 +81,10 @@ def input_tokens(owner: Object, path: Path) -> int | None:
 
 
 def read_message(message: Object, path: Path) -> Message:
-    role = required(message, "role", str, path)
-    speaker, kind = common.speaker_of(role)
-    if message.get("content") is None:
+    if message.get("content") is None and not message.get("output_config"):
+        required(message, "role", str, path)
         raise wrong_type(None, "a string or a list", (*path, "content"))
-    parts = common.content_parts(message, "content", path, kind, _block) or [Part(path, kind, "")]
-    if speaker is Speaker.USER and any(part.call_id is not None for part in parts):
-        speaker = Speaker.TOOL
-    return Message(path, speaker, role, parts)
+    return common.with_results(message, path, _block)
 
 
 def _block(block: Object, path: Path, kind: Kind) -> list[Part]:
@@ -124,18 +124,23 @@ def _attachment(block: Object, path: Path, kind: Kind) -> Part:
 
 
 def _limit_output(request: Object, tokens: int) -> dict[Path, object]:
-    """A thinking budget must stay below `max_tokens`. One that would not keeps its share of it."""
-    changes = common.lowered(request, ["max_tokens"], tokens)
-    budget = first_number(optional(request, "thinking", dict, ()) or {}, "budget_tokens", path=("thinking",))
-    if budget is not None and budget >= tokens:
-        if tokens <= _LEAST_THINKING:
-            raise ConfigError(
-                f"a reserve of {tokens:,} is too small: thinking takes a budget of at least {_LEAST_THINKING:,}, "
-                "and max_tokens must be above that"
-            )
-        share = budget * tokens // request["max_tokens"]
-        changes["thinking", "budget_tokens"] = max(_LEAST_THINKING, min(share, tokens - 1))
-    return changes
+    return common.lowered(request, ["max_tokens"], tokens) | lowered_thinking(
+        request, (), request["max_tokens"], tokens
+    )
+
+
+def lowered_thinking(owner: Object, path: Path, limit: int, tokens: int) -> dict[Path, object]:
+    """A thinking budget must stay below the output limit. One that would not keeps its share of it."""
+    at = (*path, "thinking")
+    budget = first_number(optional(owner, "thinking", dict, path) or {}, "budget_tokens", path=at)
+    if budget is None or budget < tokens:
+        return {}
+    if tokens <= _LEAST_THINKING:
+        raise ConfigError(
+            f"a reserve of {tokens:,} is too small: thinking takes a budget of at least {_LEAST_THINKING:,}, "
+            "and max_tokens must be above that"
+        )
+    return {(*at, "budget_tokens"): max(_LEAST_THINKING, min(budget * tokens // limit, tokens - 1))}
 
 
 DIALECT = Dialect(

@@ -20,13 +20,17 @@ from tally_engine.chat.transcript import Fault, Feature, Kind, Message, Part, Sp
 #: Reads one block of a content list. Its text, if it is plain, is of the given kind.
 ReadBlock = Callable[[Object, Path, Kind], Iterable[Part]]
 
+#: The one key of a structured result that has been shortened.
+OUTPUT = "output"
+
+_BREAKPOINTS = ("cache_control", "prompt_cache_breakpoint", "cachePoint")
 _ROLES = {
     "system": (Speaker.SYSTEM, Kind.SYSTEM),
     "developer": (Speaker.SYSTEM, Kind.SYSTEM),
     "user": (Speaker.USER, Kind.USER),
     "assistant": (Speaker.MODEL, Kind.ASSISTANT),
 }
-_SCHEMA_KEYS = ("parameters", "input_schema", "parametersJsonSchema", "parameters_json_schema")
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "parameters_json_schema")
 _EXTRA_KEYS = ("input_examples", "response", "responseJsonSchema", "response_json_schema")
 
 
@@ -59,7 +63,20 @@ def content_parts(owner: Object, key: str, path: Path, kind: Kind, read_block: R
             parts.append(Part(at, kind, block, ()))
         else:
             parts += read_block(expect(block, dict, at), at, kind)
+            for mark in _BREAKPOINTS:
+                if block.get(mark) and parts:
+                    parts[-1] = parts[-1]._replace(breakpoint=(*at, mark))
     return parts
+
+
+def with_results(message: Object, path: Path, read_block: ReadBlock) -> Message:
+    """A message of a format in which the user's messages carry the results."""
+    role = required(message, "role", str, path)
+    speaker, kind = speaker_of(role)
+    parts = content_parts(message, "content", path, kind, read_block) or [Part(path, kind, "")]
+    if speaker is Speaker.USER and any(part.call_id is not None for part in parts):
+        speaker = Speaker.TOOL
+    return Message(path, speaker, role, parts)
 
 
 def text_block(block: Object, path: Path, kind: Kind, key: str = "text") -> Part:
@@ -72,6 +89,15 @@ def as_result(parts: list[Part], path: Path, call_id: str) -> list[Part]:
     """Content as the result of a call. An empty result is still a row."""
     parts = parts or [Part(path, Kind.TOOL_RESULT, "")]
     return [part._replace(call_id=call_id, continues=part is not parts[0]) for part in parts]
+
+
+def structured_result(value: object, path: Path, text_at: Path) -> Part:
+    """A result that may be any JSON value."""
+    if isinstance(value, dict) and value.keys() == {OUTPUT} and isinstance(value[OUTPUT], str):
+        value = value[OUTPUT]
+    return Part(
+        path, Kind.TOOL_RESULT, value if isinstance(value, str) else canonical(value), text_at if value else None
+    )
 
 
 def instructions(request: Object, key: str, read_block: ReadBlock) -> list[Message]:
