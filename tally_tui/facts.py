@@ -32,7 +32,7 @@ def totals(listing: Listing) -> dict[str, object]:
     known: dict[str, object] = {}
     if conversation := listing.conversation:
         names = ("format", "model", "label", "reasons", "provider_tokens")
-        known |= {name: getattr(conversation, name) for name in names}
+        known |= {name: getattr(conversation, name) for name in names} | {"unread": dict(conversation.unread)}
     if wire := listing.wire:
         known["wire"] = {"parts": wire.parts, "tokens": wire.tokens, "difference": wire.difference}
     return known
@@ -43,6 +43,8 @@ def facts(listing: Listing, state: ConversationState | None) -> Iterator[str]:
         yield from _subject(listing, state)
         if reported := provider_count(state):
             yield reported
+        if unread := state.conversation.unread:
+            yield f"{plural(len(unread), 'segment')} not read by the provider"
     if wire := listing.wire:
         yield f"parts {wire.parts:,} · wire {wire.tokens:,} · difference {wire.difference:+,}"
 

@@ -11,6 +11,7 @@ import tally_engine as tally
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "samples"
+CASES = ROOT / "tests/cases"
 
 #: One token a byte, so that a test can see its counts.
 BYTES = tally.Counter("cl100k_base", True, len)
@@ -43,6 +44,10 @@ class Outcome(NamedTuple):
         assert (self.status, len(lines)) == (1, 1), self.err
         assert lines[0].startswith("error: ")
         return lines[0]
+
+
+def case(name):
+    return json.loads((CASES / f"{name}.json").read_bytes())
 
 
 def write(files):

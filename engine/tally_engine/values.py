@@ -65,6 +65,8 @@ class Kind(_Choice):
     MEDIA = "media"
     UNKNOWN = "unknown"
     PASSAGE = "passage"
+    #: It is sent, but the provider does not read it.
+    UNREAD = "unread"
 
 
 # With these as argument types, a type checker takes the plain word too, and catches a misspelt one.

@@ -59,9 +59,9 @@ def test_layout_changes_no_digest(run, saved):
     assert run("digest", "saved", "--window", 3000).out == run("digest", REQUEST, "--window", 3000).out
 
 
-def test_a_lone_surrogate_survives(run):
+def test_a_lone_surrogate_is_never_written(run):
     write({"r.json": '[{"role": "user", "content": "half \\ud83d"}]'})
-    assert run("pack", "r.json").json == [{"role": "user", "content": "half \ud83d"}]
+    assert run("pack", "r.json").json == [{"role": "user", "content": "half \ufffd"}]
 
 
 def test_if_the_pinned_part_does_not_fit_nothing_is_written(run):

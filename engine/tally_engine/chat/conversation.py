@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from tally_engine.assembly.config import FitConfig
@@ -12,16 +13,29 @@ from tally_engine.assembly.segment import Segment
 from tally_engine.chat.costs.accuracy import error_of, reasons_for_estimate
 from tally_engine.chat.costs.catalog import listed_cost, listed_window
 from tally_engine.chat.costs.meter import Meter
-from tally_engine.chat.costs.models import ErrorRates, Match, ModelFacts, facts_for, facts_for_request
+from tally_engine.chat.costs.models import (
+    EarlierReasoning,
+    ErrorRates,
+    Family,
+    Match,
+    ModelFacts,
+    facts_for,
+    facts_for_request,
+)
 from tally_engine.chat.detect import dialect_for
+from tally_engine.chat.json_values import path_name
+from tally_engine.chat.links import with_needs
 from tally_engine.chat.objects import Document, document_of
 from tally_engine.chat.rounds import Layout, Outline, outline, place
-from tally_engine.chat.rows import Tag, flat_cost, placed, remembered, tags_of
+from tally_engine.chat.rows import Tag, as_read, flat_cost, placed, remembered, tags_of
 from tally_engine.chat.transcript import Dialect, Fault, Feature, Message, Transcript
+from tally_engine.chat.unread import UnreadFinder, UnreadParts
 from tally_engine.counters import load_counter
 from tally_engine.counting.counter import Counter
 from tally_engine.memory import NO_MEMORY, Memory
 from tally_engine.values import Kind, Strategy, StrategyName, check_whole
+
+_MOST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -41,6 +55,8 @@ class Source:
     window: int | None = None
     #: A model's own chat template frames it, and no provider.
     is_local: bool = False
+    #: By id, the rows of messages with unread parts, as they would be if all were read.
+    whole_rows: Mapping[str | None, Segment] = field(default_factory=dict)
 
     def request(self) -> Document:
         return self.document if isinstance(self.document, Document) else Document(self.document())
@@ -73,6 +89,8 @@ class Conversation:
     #: The input tokens that the provider reported, if the file records them.
     provider_tokens: int | None
     _source: Source = field(repr=False, compare=False)
+    #: By id, the segments that the provider does not read, and why. They are sent as they are, and cost nothing.
+    unread: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def label(self) -> str:
@@ -113,7 +131,7 @@ class Conversation:
             assumed.append(
                 f"The model's window is not known; unless you give one, it is taken as {self.window:,} tokens."
             )
-        return (*assumed, *source.transcript.notes)
+        return (*assumed, *source.transcript.notes, *uncounted_warnings(source.transcript))
 
     def cost(self, tokens: int) -> Decimal | None:
         """The list price of so many uncached input tokens in US dollars, if it is known."""
@@ -214,13 +232,19 @@ def build_conversation(
     if known is None:
         meter_key = memory.recall((facts, counter.count_bytes), 0, object)
         known = Known(outline(transcript, dialect), [remembered(m, meter, meter_key) for m in messages], messages)
-    layout = Layout(messages, known.outline, place(messages, known.outline, dialect))
+    finder = UnreadFinder(drops_reasoning(transcript, model, facts))
+    finder.take(messages)
+    layout = Layout(messages, known.outline, place(messages, known.outline, dialect, finder.found))
     segments = [
         flat_cost(Kind.FRAMING, meter.framing(messages)),
         *([flat_cost(Kind.UNLOGGED, unlogged)] if unlogged else []),
         *placed(layout, known.rows),
     ]
+    if layout.placement.needs:
+        segments = with_needs(segments, layout.placement.needs)
+    whole_rows, unread = _empty_unread(segments, messages, finder.found, meter)
     reasons = reasons_for_estimate(replace(transcript, messages=known.telling), dialect, model, facts, counter)
+    reasons += uncounted_warnings(transcript)
     return Conversation(
         format=dialect.name,
         model=model,
@@ -231,8 +255,40 @@ def build_conversation(
         faults=(*transcript.faults, *known.outline.faults),
         output_limit=transcript.output_limit,
         provider_tokens=transcript.provider_tokens,
-        _source=Source(dialect, facts, counter, transcript, layout, document, window),
+        _source=Source(dialect, facts, counter, transcript, layout, document, window, whole_rows=whole_rows),
+        unread=unread,
     )
+
+
+def drops_reasoning(transcript: Transcript, model: str | None, facts: ModelFacts) -> bool:
+    """Where it is not known, reasoning is counted. What Gemini does with it shows in its signatures."""
+    if transcript.keeps_reasoning is not None:
+        return not transcript.keeps_reasoning
+    is_known = facts.family is not Family.GEMINI and facts_for(model or "") is not None
+    return is_known and facts.earlier_reasoning is EarlierReasoning.DROPPED
+
+
+def uncounted_warnings(transcript: Transcript) -> tuple[str, ...]:
+    if not (paths := transcript.uncounted):
+        return ()
+    named = ", ".join(map(path_name, paths[:_MOST_NAMED])) + (", …" if len(paths) > _MOST_NAMED else "")
+    return (f"Text under a key that tally does not know is kept, but not counted: {named}.",)
+
+
+def _empty_unread(
+    segments: list[Segment], messages: Sequence[Message], found: UnreadParts, meter: Meter
+) -> tuple[dict[str | None, Segment], dict[str, str]]:
+    """Changes `segments`. Gives the rows as they were, and why each was emptied."""
+    whole_rows: dict[str | None, Segment] = {}
+    unread: dict[str, str] = {}
+    sizes = [len(message.parts) for message in messages] if found else []
+    starts = list(accumulate(sizes, initial=len(segments) - sum(sizes)))
+    for index in sorted(found):
+        rows = segments[starts[index] : starts[index + 1]]
+        segments[starts[index] : starts[index + 1]] = as_read(rows, found[index], meter.envelope(messages[index]))
+        whole_rows.update([(row.id, row) for row in rows])
+        unread.update([(str(rows[at].id), why.value) for at, why in found[index].items()])
+    return whole_rows, unread
 
 
 class Known(NamedTuple):

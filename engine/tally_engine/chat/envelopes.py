@@ -1,10 +1,12 @@
 """A message costs some tokens for as long as any part of it stays. The part that goes last must carry them."""
 
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 
 from tally_engine.assembly.segment import Segment, altered, standing
 from tally_engine.chat.conversation import Conversation
 from tally_engine.chat.costs.meter import Meter
+from tally_engine.chat.links import with_needs
+from tally_engine.chat.transcript import Speaker
 from tally_engine.values import Kind, Priority
 
 
@@ -13,16 +15,19 @@ def settled(
     segments: Sequence[Segment],
     changed: Iterable[int | None] = (),
     left_out: Container[int] = (),
+    needs: Mapping[str, str] | None = None,
 ) -> Sequence[Segment]:
     """`segments`, with each passage tied to its message, and each message's envelope on the right part.
 
-    `changed` names the messages whose parts no longer have their default settings.
+    `changed` names the messages whose parts no longer have their default settings. `needs` ties groups to others,
+    unless the conversation's links have done so.
     """
     numbers = {segment.message for segment in segments if segment.kind is Kind.PASSAGE}
     messages = conversation._source.layout.messages
     numbers.update(number for number in changed if number is not None and len(messages[number].parts) > 1)
+    needs = conversation._source.layout.placement.needs or needs
     if not numbers:
-        return segments
+        return with_needs(segments, needs, left_out) if needs and segments is not conversation.segments else segments
     positions: dict[int, list[int]] = {}
     for position, segment in enumerate(segments):
         if segment.message in numbers and segment.message is not None:
@@ -31,7 +36,7 @@ def settled(
     for number, members in positions.items():
         if present := [position for position in members if position not in left_out]:
             settler.settle(number, members[0], present)
-    return settler.segments
+    return with_needs(settler.segments, needs, left_out) if needs else settler.segments
 
 
 class _Settler:
@@ -46,7 +51,11 @@ class _Settler:
     def settle(self, number: int, first: int, present: Sequence[int]) -> None:
         segments = self.segments
         passages = [position for position in present if segments[position].kind is Kind.PASSAGE]
-        others = [position for position in present if segments[position].kind is not Kind.PASSAGE]
+        message = self._layout.messages[number]
+        if message.speaker in (Speaker.TOOL, Speaker.MODEL) and len(message.parts) > 1:
+            passages = self._keep_each_part(number, passages)
+        loose = set(passages)
+        others = [position for position in present if position not in loose]
         best = max(reversed(passages), key=lambda position: standing(segments[position]), default=None)
         if others:
             last = first if first in others and segments[first].group is not None else max(others, key=self._staying)
@@ -58,11 +67,23 @@ class _Settler:
             if number in self._needed:
                 self._stand_in(number, best)
         for position in passages:
-            if position != last and segments[position].needs is None:
+            origin = segments[position].origin
+            if position != last and not (origin and segments[position].needs == origin.id):
                 segments[position] = altered(segments[position], needs=segments[last].id)
-        envelope = min(self._meter.envelope(self._layout.messages[number]), segments[first].overhead)
+        envelope = min(self._meter.envelope(message), segments[first].overhead)
         for position, change in ((first, -envelope), (last, envelope)) if last != first else ():
             segments[position] = altered(segments[position], overhead=segments[position].overhead + change)
+
+    def _keep_each_part(self, number: int, passages: list[int]) -> list[int]:
+        """A result or a reply that was split without a rest must still be there. Gives the passages that may go."""
+        split: dict[str, list[int]] = {}
+        for position in passages:
+            if (origin := self.segments[position].origin) and self.segments[position].needs != origin.id:
+                split.setdefault(origin.id, []).append(position)
+        best = {max(reversed(own), key=lambda position: standing(self.segments[position])) for own in split.values()}
+        for position in best:
+            self._stand_in(number, position)
+        return [position for position in passages if position not in best]
 
     def _staying(self, position: int) -> tuple[object, ...]:
         """Sorts parts by how surely they stay."""
@@ -86,6 +107,6 @@ class _Settler:
             priority=Priority.PINNED if is_pinned else passage.priority,
             score=0,
             group=group,
-            pool=self._pool_of.get(group, passage.pool) if group else passage.pool,
+            pool=self._pool_of.setdefault(group, passage.pool) if group else passage.pool,
             truncate=None,
         )

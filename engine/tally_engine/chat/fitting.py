@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter as Multiset
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -14,9 +14,11 @@ from tally_engine.assembly.segment import Segment
 from tally_engine.chat.conversation import Conversation, build_conversation, read_request
 from tally_engine.chat.editing import edited
 from tally_engine.chat.envelopes import settled
+from tally_engine.chat.json_values import path_name
 from tally_engine.chat.local import for_local_model, render
 from tally_engine.chat.objects import Document
-from tally_engine.chat.writing import check_evictions, edits
+from tally_engine.chat.transcript import Speaker
+from tally_engine.chat.writing import check_evictions, edits, stale_thinking
 from tally_engine.counting.counter import Counter
 from tally_engine.errors import CannotFitError, ConfigError, FormatError, InvalidRequestError, TallyWarning
 from tally_engine.values import Kind, Priority, Strategy, StrategyName
@@ -61,7 +63,7 @@ def fit_to_budget(
     config = conversation.config(window, reserve, truncate, step=step)
     plan, wire = fit_conversation(conversation, config, settled(conversation, conversation.segments))
     request = write_request(conversation, plan, is_safe=True, is_wire=wire is not None)
-    if warning := answer_warning(plan, conversation.output_limit):
+    for warning in output_warnings(conversation, plan, conversation.output_limit):
         warnings.warn(warning, TallyWarning, stacklevel=3)
     return Fitted(request, plan)
 
@@ -113,18 +115,33 @@ def _written(
     conversation: Conversation, plan: Plan, document: Document, is_safe: bool, is_wire: bool, answer: int | None = None
 ) -> Any:
     source = conversation._source
-    rows = [segment for segment in conversation.segments if segment.message is not None]
-    entered = {segment.id: segment.data for segment in plan.survivors()}
-    removed, changed = edits(document.json, source.dialect, source.layout.messages, rows, entered)
+    rows, entered = _rows_and_texts(conversation, plan)
+    stale = _stale_thinking(conversation, rows, entered)
+    sent = {name: text for name, text in entered.items() if name not in stale} if stale else entered
+    removed, changed = edits(document.json, source.dialect, source.layout.messages, rows, sent)
     if not is_safe:
-        check_evictions(source.layout, entered)
-        _check_written(conversation, edited(document.json, removed, changed), plan, is_wire)
+        _check_written(conversation, edited(document.json, removed, changed), plan, entered, is_wire)
     if answer is not None:
         changed |= source.dialect.limit_output(document.json, answer)
     return document.edited(removed, changed)
 
 
-def _check_written(conversation: Conversation, request: Any, plan: Plan, is_wire: bool) -> None:
+def _rows_and_texts(conversation: Conversation, plan: Plan) -> tuple[list[Segment], dict[Any, bytes]]:
+    """A row for each part, and by id the texts that entered."""
+    rows = [segment for segment in conversation.segments if segment.message is not None]
+    return rows, {segment.id: segment.data for segment in plan.survivors()}
+
+
+def _stale_thinking(conversation: Conversation, rows: list[Segment], entered: dict[Any, bytes]) -> set[Any]:
+    source = conversation._source
+    if not source.facts.binds_thinking or source.transcript.drops_stale_thinking or conversation.model is None:
+        return set()
+    return stale_thinking(source.layout.messages, rows, entered)
+
+
+def _check_written(
+    conversation: Conversation, request: Any, plan: Plan, entered: dict[Any, bytes], is_wire: bool
+) -> None:
     dialect, config = conversation._source.dialect, plan.config
     try:
         # Evicting the signature that showed the host does not change the host.
@@ -134,6 +151,7 @@ def _check_written(conversation: Conversation, request: Any, plan: Plan, is_wire
         raise InvalidRequestError(f"the fitted request would be invalid: {error}") from None
     if new := Multiset(f.problem for f in written.faults) - Multiset(f.problem for f in conversation.faults):
         raise InvalidRequestError(f"the fitted request would be invalid: {next(iter(new))}")
+    check_evictions(conversation._source.layout, dialect, entered)
     if is_wire:
         return
     segments = prepare(written.segments, reuse=plan.segments)
@@ -159,10 +177,29 @@ def cannot_fit(plan: Plan) -> CannotFitError:
     )
 
 
-def answer_warning(plan: Plan, output_limit: int | None) -> str | None:
-    if not output_limit or plan.used + output_limit <= plan.config.window:
-        return None
-    return (
-        f"the input and the request's output limit of {output_limit:,} together pass the window of "
-        f"{plan.config.window:,}; reserve {output_limit:,}, or use a policy whose window holds the answer"
-    )
+def output_warnings(conversation: Conversation, plan: Plan, output_limit: int | None) -> Iterator[str]:
+    """What the request that is written has lost, beyond what the plan shows."""
+    if output_limit and plan.used + output_limit > plan.config.window:
+        yield (
+            f"the input and the request's output limit of {output_limit:,} together pass the window of "
+            f"{plan.config.window:,}; reserve {output_limit:,}, or use a policy whose window holds the answer"
+        )
+    source = conversation._source
+    messages = source.layout.messages
+    # A training record names no model, and ends on the answer that it teaches.
+    teaches = source.transcript.model is None and bool(messages) and messages[-1].speaker is Speaker.MODEL
+    marked = [part for message in messages for part in message.parts if part.breakpoint]
+    if not (teaches or marked or source.facts.binds_thinking):
+        return
+    rows, entered = _rows_and_texts(conversation, plan)
+    if _stale_thinking(conversation, rows, entered):
+        yield (
+            f"{conversation.model} refuses thinking that follows a change, so that thinking is left out too; to leave "
+            'this to the provider, set thinking.block_binding.prefix_mismatch_behavior to "drop_block" and send the '
+            "beta header thinking-binding-controls-2026-08-01"
+        )
+    if lost := [part for part in marked if path_name(part.path) not in entered]:
+        yield f"the cache breakpoint on {path_name(lost[-1].path)} is gone with its block; mark one that stays"
+    answers = (row for row in rows if teaches and row.kind is Kind.ASSISTANT)
+    if cut := [row.id for row in answers if entered.get(row.id, row.data) != row.data]:
+        yield f"the answer to be learned, {cut[-1]}, was cut: a model trained on it learns the cut and any marker"

@@ -1,15 +1,28 @@
 """Which messages stay or go together, how late, and what is already wrong with their order."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tally_engine.chat.json_values import Path, path_name
-from tally_engine.chat.transcript import Dialect, Fault, Kind, Message, Part, Speaker, Transcript
+from tally_engine.chat.links import Forest, Link, Spot
+from tally_engine.chat.transcript import (
+    Dialect,
+    Fault,
+    Kind,
+    Message,
+    Part,
+    Speaker,
+    Ties,
+    Transcript,
+    Unread,
+    tool_named,
+)
 from tally_engine.values import Priority
 
 INSTRUCTIONS = (Speaker.SETUP, Speaker.SYSTEM)
+_NO_TIES = Ties()
 
 
 @dataclass(slots=True, eq=False)
@@ -36,6 +49,12 @@ class Outline:
     #: Results of calls that only the provider has.
     continuations: list[int] = field(default_factory=list)
     faults: list[Fault] = field(default_factory=list)
+    #: What the dialect declared, beyond `calls`.
+    links: list[Link] = field(default_factory=list)
+    #: The parts that stay in effect.
+    lasting: list[Path] = field(default_factory=list)
+    #: The latest part to offer each name.
+    offered: dict[str, Spot] = field(default_factory=dict)
     #: How many messages it covers, if later ones can change nothing in it but its last reply. Or else 0.
     settled: int = 0
 
@@ -48,6 +67,10 @@ class Placement:
     groups: Sequence[str | None]
     pinned: frozenset[Path]
     ages: Sequence[int | None]
+    #: By group, the group that it cannot stay without. `framing` stands for the request.
+    needs: Mapping[str, str]
+    #: The messages that outlast the others of their priority, because later ones need them.
+    raised: frozenset[int]
 
 
 class Layout(NamedTuple):
@@ -63,7 +86,26 @@ class Layout(NamedTuple):
         askers = {
             asker for asker in (found.question, *(reply.asked_by for reply in found.replies)) if asker is not None
         }
-        return {*askers, *found.continuations, *(member for reply in found.replies for member in reply.members)}
+        members = (member for reply in found.replies for member in reply.members)
+        return {*askers, *found.continuations, *members, *(link.needed.message for link in found.links)}
+
+
+def earlier_rounds(found: Outline) -> Iterator[tuple[int, Reply, Reply]]:
+    """Each reply that is not in its asker's group: the asker, the reply, and the last reply to the same asker.
+
+    Where a request must begin with the user, such a reply cannot stay without its asker.
+    """
+    last = {reply.asked_by: reply for reply in found.replies}
+    for reply in found.replies:
+        if reply.asked_by is not None and reply.asked_by != found.question and reply is not last[reply.asked_by]:
+            yield reply.asked_by, reply, last[reply.asked_by]
+
+
+def asks(message: Message, previous: Speaker | None) -> bool:
+    """Whether a user message begins an exchange."""
+    if previous is Speaker.TOOL and _carries_media(message):
+        return False
+    return previous in (None, Speaker.MODEL) or not _is_only_passages(message)
 
 
 def outline(transcript: Transcript, dialect: Dialect, earlier: Outline | None = None) -> Outline:
@@ -77,12 +119,17 @@ def outline(transcript: Transcript, dialect: Dialect, earlier: Outline | None = 
             earlier.calls.copy(),
             earlier.continuations.copy(),
             earlier.faults.copy(),
+            earlier.links.copy(),
+            earlier.lasting.copy(),
+            earlier.offered.copy(),
             earlier.settled,
         )
     return _Outliner(transcript, dialect, found).run()
 
 
-def place(messages: Sequence[Message], found: Outline, dialect: Dialect) -> Placement:
+def place(
+    messages: Sequence[Message], found: Outline, dialect: Dialect, unread: Mapping[int, Mapping[int, Unread]]
+) -> Placement:
     priorities = [Priority.PINNED if m.speaker in INSTRUCTIONS else Priority.OLDEST for m in messages]
     groups: list[str | None] = [None] * len(messages)
     for reply in found.replies:
@@ -108,12 +155,57 @@ def place(messages: Sequence[Message], found: Outline, dialect: Dialect) -> Plac
         priority = Priority.NEWEST if reply in (current[-1], newest_round) else Priority.MIDDLE
         for member in reply.members:
             priorities[member] = priority
-    for needed in (found.question, *found.continuations):
-        if needed is not None:
-            priorities[needed] = Priority.PINNED
-    return Placement(
-        priorities, groups, frozenset(_anchors(messages, current, newest_round, dialect)), _ages(messages, found)
-    )
+    if found.question is not None:
+        priorities[found.question] = Priority.PINNED
+    for index in found.continuations:
+        priorities[index], groups[index] = Priority.NEWEST, path_name(messages[found.continuations[0]].path)
+    for index, reasons in unread.items():
+        if (reason := reasons.get(len(messages[index].parts) - 1)) is Unread.COMPACTED:
+            priorities[index] = Priority.PINNED
+        elif reason is Unread.EXPIRED:
+            priorities[index] = Priority.OLDEST
+    needs, raised = _follow_links(messages, found, dialect, priorities, groups)
+    if found.continuations:
+        needs[Kind.FRAMING.value] = groups[found.continuations[0]] or ""
+    asides = (p.path for at in found.continuations for p in messages[at].parts if p.kind is Kind.USER)
+    pinned = frozenset([*_anchors(messages, current, newest_round, dialect), *found.lasting, *asides])
+    return Placement(priorities, groups, pinned, _ages(messages, found), needs, raised)
+
+
+def _follow_links(
+    messages: Sequence[Message], found: Outline, dialect: Dialect, priorities: list[Priority], groups: list[str | None]
+) -> tuple[dict[str, str], frozenset[int]]:
+    """Changes `priorities` and `groups` so that every link holds in any fit. Gives the needs, and who was raised."""
+    links = [
+        (needy.message, needed.message, mutual)
+        for needy, needed, mutual in found.links
+        if (groups[needy.message] is None or groups[needy.message] != groups[needed.message])
+    ]
+    if not (links or found.lasting):
+        return {}, frozenset()
+    links += [(reply.members[0], asker, False) for asker, reply, _ in earlier_rounds(found) if dialect.user_first]
+    links = [link for link in links if link[2] or priorities[link[1]] is not Priority.PINNED]
+    forest, units = Forest(groups, links), dict[int, list[int]]()
+    for index in range(len(messages)):
+        units.setdefault(forest.unit(index), []).append(index)
+    names = {forest.unit(end): "" for link in links for end in link[:2]}
+    for unit in names:
+        names[unit] = path_name(messages[unit].path)
+        for index in units[unit]:
+            groups[index] = names[unit]
+    # What is needed would otherwise take all that needs it along, long before their turn.
+    raised: set[int] = set()
+    for unit in sorted(forest.parents, reverse=True):
+        own, needed = (
+            [index for index in units[end] if priorities[index] is not Priority.PINNED]
+            for end in (unit, forest.parents[unit])
+        )
+        if own and needed and (own[-1] > needed[-1] or own[-1] in raised):
+            priority = max((priorities[index] for index in (*own, *needed)), key=lambda priority: priority.rank)
+            for index in needed:
+                priorities[index] = priority
+            raised.update(needed)
+    return {names[unit]: names[parent] for unit, parent in forest.parents.items()}, frozenset(raised)
 
 
 def _ages(messages: Sequence[Message], found: Outline) -> list[int | None]:
@@ -137,6 +229,8 @@ def _anchors(
     if not current:
         return []
     anchors = parts(newest_round, Kind.TOOL_CALL, Kind.THINKING) if newest_round else []
+    if newest_round:
+        anchors += [p.path for at in newest_round.members for p in messages[at].parts if p.ties and p.ties.refers]
     # What the user wrote beside a result may well be the question.
     members = (at for reply in reversed(current) for at in reversed(reply.members))
     results = (at for at in members if len(messages[at].parts) > 1 and messages[at].speaker is Speaker.TOOL)
@@ -163,7 +257,12 @@ class _Outliner:
         previous = messages[start - 1].speaker if start else None
         for index, message in enumerate(messages[start:], start):
             speaker = message.speaker
+            for part in message.parts:
+                if part.ties or (found.offered and part.kind is Kind.TOOL_CALL):
+                    self._link(index, part)
             if speaker in INSTRUCTIONS:
+                if dialect.system_follows_user and message.is_listed and any(map(_says_anything, message.parts)):
+                    self._place_system(index, previous)
                 continue
             self._check_order(message, previous)
             if dialect.reasoning_needs_reply and message.parts[0].kind is Kind.THINKING:
@@ -180,7 +279,7 @@ class _Outliner:
                     self._add_to_reply(index, message)
                 elif previous is Speaker.TOOL and found.replies and _carries_media(message):
                     found.replies[-1].members.append(index)
-                elif previous in (None, Speaker.MODEL) or not _is_only_passages(message):
+                elif asks(message, previous) or (previous is Speaker.TOOL and _carries_media(message)):
                     found.question = index
             previous = speaker
         is_settled = not self._open and bool(messages) and messages[-1].speaker in (Speaker.USER, Speaker.TOOL)
@@ -192,10 +291,52 @@ class _Outliner:
             self._give_up_on_open_calls()
         return found
 
+    def _link(self, index: int, part: Part) -> None:
+        found, ties, spot = self._found, part.ties or _NO_TIES, Spot(index, (part.path,))
+        offered = found.offered
+        names = (*ties.needs, tool_named(part.name or "")) if part.kind is Kind.TOOL_CALL else ties.needs
+        found.links += [Link(spot, offered[name]) for name in names if name in offered]
+        if ties.joins in offered:
+            found.links.append(Link(spot, offered[ties.joins], mutual=True))
+        elif ties.joins is not None and not self._transcript.hides_history:
+            self._fault(part.path, f"it answers {ties.joins}, which is not before it")
+        if ties.lasts or (ties.joins is not None and ties.joins not in offered and self._transcript.hides_history):
+            found.lasting.append(part.path)
+        if ties.stands_apart and (twin := offered.get(ties.offers[0])):
+            if twin.message == index - 1:
+                self._fault(part.path, f"a {part.name} directly follows another")
+            else:
+                found.links.append(Link(spot, self._whole(index - 1)))
+        for name in ties.loads:
+            if definition := offered.get(_deferred(name)):
+                found.links.append(Link(spot, definition))
+                offered[tool_named(name)] = spot
+        if ties.unread is Unread.DEFERRED:
+            offered[_deferred(part.name or "")] = spot
+        offered.update(dict.fromkeys(ties.offers, spot))
+
+    def _place_system(self, index: int, previous: Speaker | None) -> None:
+        """While its asker stays, so does the last reply to that, and the message has both its neighbours."""
+        messages, question = self._transcript.messages, self._found.question
+        message = messages[index]
+        follower = next((messages[at] for at in range(index, len(messages)) if messages[at].role != "system"), None)
+        after_a_result = previous is Speaker.MODEL and messages[index - 1].parts[-1].kind is Kind.TOOL_RESULT
+        if previous in (None, Speaker.MODEL) and not (after_a_result or self._transcript.hides_history):
+            self._fault(message.path, "a system message does not follow the user's")
+        elif follower is not None and follower.speaker is not Speaker.MODEL:
+            self._fault(message.path, "a system message is not followed by a reply")
+        if question is not None:
+            expires = any(part.ties and part.ties.unread for part in message.parts)
+            self._found.links.append(Link(self._whole(index), self._whole(question), mutual=expires))
+
+    def _whole(self, index: int) -> Spot:
+        return Spot(index, tuple(part.path for part in self._transcript.messages[index].parts))
+
     def _check_order(self, message: Message, previous: Speaker | None) -> None:
         is_reply = message.speaker is Speaker.MODEL
         if previous is None:
-            if is_reply and self._dialect.user_first and not self._transcript.hides_history:
+            follows_summary = any(part.ties and part.ties.summarizes for part in message.parts)
+            if is_reply and self._dialect.user_first and not (self._transcript.hides_history or follows_summary):
                 self._fault(message.path, "the first message is not the user's")
         elif self._dialect.alternates and is_reply == (previous is Speaker.MODEL):
             self._fault(message.path, "the roles do not alternate")
@@ -227,7 +368,9 @@ class _Outliner:
                     home = home or reply
                     if not waiting:
                         del self._open[part.call_id]
-                elif not self._transcript.hides_history:
+                elif self._transcript.hides_history:
+                    home = self._referred_to(index) or home
+                else:
                     self._fault(part.path, f"the result{_of(part)} has no call")
             if call is not None:
                 found.calls[part.path] = call
@@ -238,14 +381,37 @@ class _Outliner:
             found.replies.append(Reply([], found.question, path_name(message.path)))
         (home or found.replies[-1]).members.append(index)
 
+    def _referred_to(self, index: int) -> Reply | None:
+        """The last reply, if a reference in it may stand for the call that the message at `index` answers."""
+        for reply in self._found.replies[-1:]:
+            if references := [Spot(at, (part.path,)) for at, part, ties in self._ties_of(reply) if ties.refers]:
+                self._found.links += [Link(self._whole(index), reference, mutual=True) for reference in references]
+                reply.is_round = True
+                return reply
+        return None
+
+    def _ties_of(self, reply: Reply) -> Iterator[tuple[int, Part, Ties]]:
+        messages = self._transcript.messages
+        return ((at, part, part.ties) for at in reply.members for part in messages[at].parts if part.ties)
+
     def _give_up_on_open_calls(self) -> None:
         for waiting in self._open.values():
-            for call, _ in waiting:
-                self._fault(call.path, f"the call{_of(call)} has no result")
+            for call, reply in waiting:
+                if not any(ties.awaits or ties.refers for _, _, ties in self._ties_of(reply)):
+                    self._fault(call.path, f"the call{_of(call)} has no result")
         self._open.clear()
 
     def _fault(self, path: Path, problem: str) -> None:
         self._found.faults.append(Fault(path_name(path), problem))
+
+
+def _deferred(name: str) -> str:
+    return f"deferred {name}"
+
+
+def _says_anything(part: Part) -> bool:
+    """A system message that only changes a setting may stand anywhere."""
+    return bool(part.text)
 
 
 def _of(part: Part) -> str:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from tally_engine.assembly.segment import Segment, altered, passage_priority
 from tally_engine.chat.costs.meter import Meter
 from tally_engine.chat.json_values import Path, path_name
+from tally_engine.chat.mending import mended
 from tally_engine.chat.rounds import Layout
-from tally_engine.chat.transcript import Message, Part
+from tally_engine.chat.transcript import Message, Part, Unread
 from tally_engine.values import Kind, Priority, Strategy
 
 _PREFIXES = {
@@ -47,7 +48,7 @@ def measured(message: Message, meter: Meter, calls: Mapping[Path, Part] | None =
             Segment(
                 _role(kind, name, message.role == "developer"),
                 Priority.OLDEST,
-                text,
+                mended(text),
                 part.passage.pool if part.passage else None,
                 part.passage.score if part.passage else 0,
                 id=path_name(part.path),
@@ -86,7 +87,22 @@ def placed(layout: Layout, rows_of_each: Iterable[Sequence[Segment]]) -> list[Se
                 segments.append(altered(row, priority=passage_priority(own), age=age, message=number, tool=tool))
             else:
                 segments.append(altered(row, priority=own, group=group, age=age, message=number, role=role, tool=tool))
+                if number in placement.raised:
+                    segments[-1] = altered(segments[-1], score=1)
     return segments
+
+
+def as_read(rows: Sequence[Segment], unread: Mapping[int, Unread], envelope: int) -> list[Segment]:
+    """A message's rows, with the unread ones empty and free. Its first row that is read carries its envelope."""
+    envelope, read = min(envelope, rows[0].overhead) if 0 in unread else 0, []
+    for at, row in enumerate(rows):
+        if at in unread:
+            role = f"{Kind.UNREAD.value}:{row.role}"
+            row = altered(row, role=role, kind=Kind.UNREAD, data=b"", overhead=0, truncate=Strategy.NONE, tool=None)
+        elif envelope:
+            row, envelope = altered(row, overhead=row.overhead + envelope), 0
+        read.append(row)
+    return read
 
 
 @lru_cache(maxsize=1024)

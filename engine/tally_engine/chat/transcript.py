@@ -2,12 +2,13 @@
 
 import marshal
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, StrEnum, auto
 from functools import partial
 from typing import Any, NamedTuple
 
 from tally_engine.chat.json_values import Object, Path, objects
+from tally_engine.chat.uncounted import unknown_fields, unknown_within
 from tally_engine.memory import NO_MEMORY, Memory
 from tally_engine.values import Kind as Kind
 
@@ -57,6 +58,47 @@ class Passage(NamedTuple):
     pool: str | None
 
 
+class Unread(StrEnum):
+    """Why the provider does not read a part."""
+
+    DEFERRED = "it is a deferred tool that has not been loaded"
+    COMPACTED = "it comes before a compaction block, whose summary stands for it"
+    EARLIER_REASONING = "this model discards reasoning from before the user's latest message"
+    EXPIRED = "it was shown only until the next user message"
+    MARKER = "it only marks a place in the reply"
+    REPEATED = "reasoning_details holds the same reasoning"
+    SHORTER_ANSWER = "each answer of a preference pair is sent by itself, and the other is longer"
+
+
+class Ties(NamedTuple):
+    """What a dialect declares of a part, besides the pairing of a call with its result by `call_id`."""
+
+    #: The names by which later parts refer to it. A call refers to `tool_named` of its tool.
+    offers: tuple[str, ...] = ()
+    #: The names of earlier parts that it cannot stay without, if the request has them.
+    needs: tuple[str, ...] = ()
+    #: The name of the earlier part that it completes. They stay or go together.
+    joins: str | None = None
+    #: The deferred tools that it makes callable.
+    loads: tuple[str, ...] = ()
+    #: It stays in effect for the rest of the conversation.
+    lasts: bool = False
+    #: It may not directly follow another part that offers the same.
+    stands_apart: bool = False
+    #: The provider reads it in place of all the messages before it.
+    summarizes: bool = False
+    #: It stands for an item that the provider holds, which may be a call or a result.
+    refers: bool = False
+    #: The calls of its reply may get their results in a later request.
+    awaits: bool = False
+    #: `DEFERRED` holds until it is loaded, and `EXPIRED` from the next user message on.
+    unread: Unread | None = None
+
+
+def tool_named(name: str) -> str:
+    return f"tool {name}"
+
+
 class Part(NamedTuple):
     """One block of a message. It becomes one segment."""
 
@@ -82,6 +124,7 @@ class Part(NamedTuple):
     passage: Passage | None = None
     #: Where the mark is that ends a cached prefix with this part. It goes when the part does.
     breakpoint: Path | None = None
+    ties: Ties | None = None
 
 
 class Message(NamedTuple):
@@ -92,6 +135,13 @@ class Message(NamedTuple):
     name: str | None = None
     #: If the message is remembered between calls, a place to keep its rows with it.
     memo: list[Any] | None = None
+    #: Where it has text under a key that its format does not have.
+    uncounted: Sequence[Path] = ()
+
+    @property
+    def is_listed(self) -> bool:
+        """It is one of the list of messages, and no tool or instruction beside them."""
+        return self.speaker is not Speaker.SETUP and type(self.path[-1]) is int
 
 
 ReadMessage = Callable[[Object, Path], Message]
@@ -135,6 +185,12 @@ class Transcript:
     notes: Sequence[str] = ()
     faults: Sequence[Fault] = ()
     features: frozenset[Feature] = frozenset()
+    #: Whether reasoning from before the user's latest message is read, if the request says so itself.
+    keeps_reasoning: bool | None = None
+    #: The provider has been told to drop thinking that no longer follows what it was written after.
+    drops_stale_thinking: bool = False
+    #: Where there is text under a key that the format does not have.
+    uncounted: Sequence[Path] = ()
 
 
 @dataclass(frozen=True)
@@ -151,6 +207,9 @@ class Dialect:
     limit_output: Callable[[Object, int], dict[Path, object]]
     #: The model whose counting rules apply when none is named.
     usual_model: str
+    #: The keys of a request, and of its messages and their blocks, that are counted or that no model reads.
+    fields: frozenset[str]
+    message_fields: frozenset[str]
     #: Neighbouring messages of the model are one reply.
     merges_replies: bool = False
     #: A call's results must come before anything else.
@@ -161,32 +220,52 @@ class Dialect:
     thinking_first: bool = False
     #: A message that is only reasoning must be followed by the rest of its reply.
     reasoning_needs_reply: bool = False
+    #: A system message among the others follows the user's, and precedes a reply or ends the list.
+    system_follows_user: bool = False
     #: The `type` of a block of text from the user and from the model, if blocks have one.
     text_types: tuple[str, str] | None = ("text", "text")
 
     def read(self, document: Any, memory: Memory = NO_MEMORY) -> Transcript:
         """A message that `memory` has seen at the same place is not read again."""
-        return self.reader(document, _read_each if memory is NO_MEMORY else partial(_recall_each, memory))
+        known = self.message_fields
+        each = partial(_read_each, known) if memory is NO_MEMORY else partial(_recall_each, memory, known)
+        transcript = self.reader(document, each)
+        uncounted = unknown_fields(document, self.fields) if isinstance(document, dict) else []
+        uncounted += [path for message in transcript.messages if message.uncounted for path in message.uncounted]
+        return replace(transcript, uncounted=uncounted) if uncounted else transcript
 
 
-def _read_each(read: ReadMessage, values: object, path: Path) -> list[Message]:
-    return [read(value, at) for value, at in objects(values, path)]
+def _read_one(known: frozenset[str], read: ReadMessage, value: Object, path: Path) -> Message:
+    message = read(value, path)
+    if message.speaker is not Speaker.SETUP and (unknown := list(unknown_within(value, known, path))):
+        # A block that is counted as its JSON has the key in its text.
+        unknown = [at for at in unknown if not any(_is_within(at, part) for part in message.parts)]
+        return message._replace(uncounted=unknown)
+    return message
 
 
-def _recall_each(memory: Memory, read: ReadMessage, values: object, path: Path) -> list[Message]:
+def _is_within(path: Path, part: Part) -> bool:
+    return path == part.path or (path[: len(part.path)] == part.path and f'"{path[-1]}":' in part.text)
+
+
+def _read_each(known: frozenset[str], read: ReadMessage, values: object, path: Path) -> list[Message]:
+    return [_read_one(known, read, value, at) for value, at in objects(values, path)]
+
+
+def _recall_each(memory: Memory, known: frozenset[str], read: ReadMessage, values: object, path: Path) -> list[Message]:
     messages = []
     for value, at in objects(values, path):
         try:
             # Version 2 is the last whose bytes depend on the value alone.
             content = marshal.dumps(value, 2)
         except ValueError:
-            messages.append(read(value, at))
+            messages.append(_read_one(known, read, value, at))
             continue
         # The text is held as this key, in the message and in its rows.
         key, size = (read, at, content), 3 * len(content) + _MESSAGE_BYTES
         if (message := memory.get(key, size)) is None:
             # It is read from a copy, because the caller may change its own value later.
-            message = read(marshal.loads(content), at)._replace(memo=[None])
+            message = _read_one(known, read, marshal.loads(content), at)._replace(memo=[None])
             memory.put(key, message, size)
         messages.append(message)
     return messages

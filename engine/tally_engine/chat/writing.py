@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tally_engine.assembly.segment import Segment
+from tally_engine.chat.dependencies import dependencies
 from tally_engine.chat.dialects.common import OUTPUT
 from tally_engine.chat.json_values import Path, path_name
+from tally_engine.chat.mending import REPLACEMENT, mends
 from tally_engine.chat.passages import MARK
 from tally_engine.chat.rounds import Layout
 from tally_engine.chat.transcript import Dialect, Message, Part, Speaker
@@ -22,6 +24,7 @@ def edits(
     """The paths to remove and the values to change. `rows` has a segment for each part, and `entered` goes by id."""
     removed: list[Path] = []
     changed: dict[Path, object] = {}
+    broken: list[Path] = []
     passages: list[tuple[Message, Part]] = []
     texts, stop = [entered.get(row.id) for row in rows], 0
     for message in messages:
@@ -35,8 +38,12 @@ def edits(
                 continue
             if text != rows[position].data:
                 changed.update([_shortening(document, part, text)])
+            elif REPLACEMENT in text or (not text and not part.text.isascii()):
+                broken.append(part.path)
             if part.passage:
                 passages.append((message, part))
+    for path in broken:
+        changed.update(mends(*_value_at(document, path)))
     if (removed or changed) and isinstance(document, dict):
         removed += USAGE
     for message, part in passages:
@@ -48,21 +55,28 @@ def edits(
     return removed, changed
 
 
-def check_evictions(layout: Layout, entered: Mapping[Any, bytes]) -> None:
-    """Refuse the evictions that leave no trace in the request that is written."""
-    messages, outline = layout.messages, layout.outline
+def check_evictions(layout: Layout, dialect: Dialect, entered: Mapping[Any, bytes]) -> None:
+    """Refuse a plan that keeps a part without what it depends on. The request that is written may not show that."""
+    for dependency in dependencies(layout, dialect):
+        if (dependency.needy is None or dependency.needy in entered) and entered.keys().isdisjoint(dependency.needed):
+            raise InvalidRequestError(dependency.breach)
 
-    def is_kept(part: Part) -> bool:
-        return path_name(part.path) in entered
 
-    question = None if outline.question is None else messages[outline.question]
-    if question is not None and not any(map(is_kept, question.parts)):
-        raise InvalidRequestError(f"the question, {path_name(question.path)}, would be gone; keep it pinned")
-    for reply in outline.replies:
-        parts = [part for member in reply.members for part in messages[member].parts]
-        lost = next((part for part in parts if part.signed and not is_kept(part)), None)
-        if lost is not None and any(map(is_kept, parts)):
-            raise InvalidRequestError(f"{path_name(lost.path)} is signed, and the rest of its reply needs it")
+def stale_thinking(messages: Sequence[Message], rows: Sequence[Segment], entered: Mapping[Any, bytes]) -> set[Any]:
+    """The ids of the thinking that is kept after the first change. A model that binds it would refuse it there."""
+    parts = [part for message in messages for part in message.parts]
+    first = next((at for at, row in enumerate(rows) if entered.get(row.id) != row.data), len(rows))
+    later = zip(parts[first:], rows[first:], strict=True)
+    return {row.id for part, row in later if part.signed and part.kind is Kind.THINKING and row.id in entered}
+
+
+def _value_at(document: Any, path: Path) -> tuple[Any, Path]:
+    """The value, or the string that holds it as JSON, and the path of that."""
+    for depth, key in enumerate(path):
+        if isinstance(document, str):
+            return document, path[:depth]
+        document = document[key]
+    return document, path
 
 
 def _shortening(document: Any, part: Part, data: bytes) -> tuple[Path, object]:
@@ -75,7 +89,5 @@ def _shortening(document: Any, part: Part, data: bytes) -> tuple[Path, object]:
     # Anthropic refuses blank text, which a cut without a marker can leave.
     text = text if text.strip() else "."
     path = (*part.path, *part.text_at)
-    old = document
-    for key in path:
-        old = old[key]
+    old, _ = _value_at(document, path)
     return path, {OUTPUT: text} if part.kind is Kind.TOOL_RESULT and isinstance(old, dict) else text

@@ -24,8 +24,8 @@ from tally_engine.values import Kind
 if TYPE_CHECKING:
     from tally_engine.chat import Conversation
 
-# These rows stand for costs and hold no text, so only a rule that is meant for them may change them.
-_COST_ROWS = (Kind.FRAMING, Kind.UNLOGGED)
+# These rows hold no text, so only a rule that is meant for them may change them.
+_COST_ROWS = (Kind.FRAMING, Kind.UNLOGGED, Kind.UNREAD)
 _SEGMENT_KEYS = ("role", "priority", "score", "pool", "truncate")
 
 

@@ -5,9 +5,10 @@ from functools import cached_property
 
 from tally_engine.assembly.segment import Segment, standing
 from tally_engine.chat.conversation import Conversation
+from tally_engine.chat.dependencies import Bond, Dependency, dependencies
 from tally_engine.chat.envelopes import settled
 from tally_engine.chat.json_values import path_name
-from tally_engine.chat.rounds import INSTRUCTIONS
+from tally_engine.chat.rounds import INSTRUCTIONS, earlier_rounds
 from tally_engine.policy.rule import Rule
 from tally_engine.policy.slots import Slot, Warnings, last_to_set
 from tally_engine.values import Kind, Priority, Strategy
@@ -21,6 +22,8 @@ class Guard:
         self._layout = conversation._source.layout
         self._rules = rules
         self._warnings = warnings
+        #: By the group of a round, that of its asker.
+        self._askers: dict[str, str] = {}
 
     def may_split(self, slot: Slot, number: int) -> bool:
         if not _is_plain_text(slot):
@@ -48,7 +51,7 @@ class Guard:
     def settled(
         self, segments: Sequence[Segment], changed: Iterable[Slot], left_out: Container[int]
     ) -> Sequence[Segment]:
-        return settled(self._conversation, segments, (slot.segment.message for slot in changed), left_out)
+        return settled(self._conversation, segments, (slot.segment.message for slot in changed), left_out, self._askers)
 
     def _overruled(self, slot: Slot, key: str, warning: str) -> bool:
         """Warn, unless the rule that set `key` is forced."""
@@ -57,6 +60,10 @@ class Guard:
             return False
         self._warnings.add(number, warning)
         return True
+
+    def _is_forced(self, slot: Slot, key: str) -> bool:
+        number = last_to_set(slot, self._rules, key)
+        return number is None or self._rules[number].is_forced
 
     def _keep_whole(self, slot: Slot) -> None:
         if slot.segment.truncate not in (None, Strategy.NONE) and not _is_plain_text(slot):
@@ -67,11 +74,18 @@ class Guard:
     def _is_required(self, slot: Slot) -> bool:
         number = slot.segment.message
         is_pinned = slot.original.priority is Priority.PINNED
-        return is_pinned and number is not None and self._layout.messages[number].speaker not in INSTRUCTIONS
+        if not is_pinned or number is None:
+            return False
+        return self._layout.messages[number].speaker not in INSTRUCTIONS or slot.segment.id in self._lasting
+
+    @cached_property
+    def _lasting(self) -> frozenset[str]:
+        return frozenset(map(path_name, self._layout.outline.lasting))
 
     def _keep_pinned(self, slot: Slot) -> None:
         is_question = slot.segment.message == self._layout.outline.question
-        what = "the question" if is_question else f"{slot.original.role} in the last exchange"
+        where = "" if slot.segment.id in self._lasting else " in the last exchange"
+        what = "the question" if is_question else f"{slot.original.role}{where}"
         if slot.segment.priority is not Priority.PINNED and self._overruled(
             slot, "priority", f"{what} stays pinned, since the request needs it"
         ):
@@ -81,72 +95,70 @@ class Guard:
             slot.left_out = not self._overruled(slot, "left_out", f"{what} is not left out, since the request needs it")
 
     def _leave_out_together(self, left_out: Sequence[Slot], by_id: dict[str | None, Slot]) -> None:
-        for slot in (slot for slot in left_out if slot.left_out):
-            partners = [by_id[name] for name in self._rounds.get(slot.segment.id, ()) if name in by_id]
-            staying = [partner for partner in partners if not partner.left_out]
-            role = slot.segment.role
-            if slot.segment.kind is not Kind.TOOL_CALL and any(p.segment.kind is not Kind.TOOL_CALL for p in staying):
-                # The rest of its result still answers the call.
-                continue
-            if any(self._is_required(partner) or partner.segment.id in self._signed for partner in staying):
-                slot.left_out = not self._overruled(
-                    slot, "left_out", f"{role} is not left out where its call must stay"
-                )
-            elif staying and self._overruled(slot, "left_out", f"{role} is left out together with its call or result"):
-                for partner in staying:
-                    partner.left_out = True
-        for slot in (slot for slot in left_out if slot.left_out and slot.segment.id in self._signed):
-            reply = (by_id.get(name) for name in self._signed[slot.segment.id])
-            if any(other and not other.left_out for other in reply):
-                warning = f"signed {slot.segment.role} is not left out, since the rest of its reply needs it"
-                slot.left_out = not self._overruled(slot, "left_out", warning)
+        """The other half of a pair goes too. Whatever else is still needed after that is put back."""
+        by_needed: dict[str | None, list[Dependency]] = {}
+        by_needy: dict[str | None, list[str]] = {}
+        for dependency in dependencies(self._layout, self._conversation._source.dialect):
+            by_needy.setdefault(dependency.needy, []).extend(dependency.needed)
+            for name in dependency.needed:
+                by_needed.setdefault(name, []).append(dependency)
 
-    @cached_property
-    def _rounds(self) -> dict[str | None, list[str]]:
-        """For the id of each call and each part of its result, all of those ids."""
-        rounds: dict[str | None, list[str]] = {}
-        for result, call in self._layout.outline.calls.items():
-            members = rounds[path_name(result)] = rounds.setdefault(path_name(call.path), [path_name(call.path)])
-            members.append(path_name(result))
-        return rounds
+        def is_gone(name: str | None) -> bool:
+            return name in by_id and by_id[name].left_out
 
-    @cached_property
-    def _signed(self) -> dict[str | None, list[str]]:
-        """For the id of each signed part, those of its reply."""
-        signed: dict[str | None, list[str]] = {}
-        for reply in self._layout.outline.replies:
-            parts = [part for member in reply.members for part in self._layout.messages[member].parts]
-            signed |= {path_name(p.path): [path_name(other.path) for other in parts] for p in parts if p.signed}
-        return signed
+        def broken_by(slot: Slot) -> Iterator[Dependency]:
+            own = by_needed.get(slot.segment.id, ())
+            return (d for d in own if not is_gone(d.needy) and all(map(is_gone, d.needed)))
+
+        # For each slot that is left out, the one that a rule named.
+        named = {slot: slot for slot in left_out if slot.left_out and not self._is_forced(slot, "left_out")}
+        waiting = list(named)
+        for slot in waiting:
+            for dependency in broken_by(slot):
+                partner = by_id.get(dependency.needy or "")
+                if partner and dependency.bond is Bond.PAIR and not self._is_required(partner):
+                    partner.left_out, named[partner] = True, named[slot]
+                    waiting.append(partner)
+        for slot in waiting:
+            if slot.left_out and (need := next(broken_by(slot), None)):
+                slot.left_out = False
+                self._overruled(named[slot], "left_out", _put_back(named[slot], slot, need.bond))
+                waiting += [by_id[name] for name in by_needy.get(slot.segment.id, ()) if by_id.get(name) in named]
+        for slot, cause in named.items():
+            if slot.left_out and slot is not cause:
+                self._overruled(cause, "left_out", f"{cause.segment.role} is left out together with its call or result")
 
     def _keep_askers(self, slots: Sequence[Slot]) -> None:
         """Where a request must begin with the user, what they wrote stays for as long as a round that answers it."""
         by_message: dict[int | None, list[Slot]] = {}
         for slot in slots:
-            if not slot.left_out and slot.segment.kind is not Kind.PASSAGE:
+            if not slot.left_out:
                 by_message.setdefault(slot.segment.message, []).append(slot)
-        for asker, own, round_ in self._earlier_rounds(by_message):
-            if not any(slot.rules for slot in (*own, *round_)):
+        for asker, reply, last in earlier_rounds(self._layout.outline):
+            own, round_ = (
+                [slot for member in members for slot in by_message.get(member, ())]
+                for members in ([asker, *last.members], reply.members)
+            )
+            if not (own and round_ and any(slot.rules for slot in (*own, *round_))):
                 continue
-            best = max((slot.segment for slot in round_), key=standing)
-            if standing(best) > max(standing(slot.segment) for slot in own):
-                self._overruled(asker, "priority", "a user's message stays for as long as a tool round that answers it")
-                asker.change(priority=best.priority, score=best.score)
-            for slot in round_:
-                slot.change(needs=asker.segment.id)
+            groups = self._layout.placement.groups
+            self._askers[groups[reply.members[0]] or str(round_[0].segment.id)] = groups[asker] or ""
+            own, round_ = ([slot for slot in side if slot.segment.kind is not Kind.PASSAGE] for side in (own, round_))
+            best = max((slot.segment for slot in round_), key=standing, default=None)
+            if best and own and standing(best) > max(standing(slot.segment) for slot in own):
+                self._overruled(
+                    own[0], "priority", "a user's message stays for as long as a tool round that answers it"
+                )
+                own[0].change(priority=best.priority, score=best.score)
 
-    def _earlier_rounds(
-        self, by_message: dict[int | None, list[Slot]]
-    ) -> Iterator[tuple[Slot, list[Slot], list[Slot]]]:
-        """Each reply that is not in its asker's group: the asker, that group, and the reply."""
-        outline = self._layout.outline
-        last_replies = {reply.asked_by: reply for reply in outline.replies}
-        for reply in outline.replies:
-            last, askers = last_replies[reply.asked_by], by_message.get(reply.asked_by)
-            if reply is not last and reply.asked_by not in (None, outline.question) and askers:
-                own = [*askers, *(slot for member in last.members for slot in by_message.get(member, ()))]
-                if round_ := [slot for member in reply.members for slot in by_message.get(member, ())]:
-                    yield askers[0], own, round_
+
+def _put_back(named: Slot, needed: Slot, bond: Bond) -> str:
+    role = named.segment.role
+    if bond is Bond.SIGNED and needed is named:
+        return f"signed {role} is not left out, since the rest of its reply needs it"
+    if bond in (Bond.PAIR, Bond.SIGNED):
+        return f"{role} is not left out where its call must stay"
+    return f"{role} is not left out, since {'a later block' if bond is Bond.LINK else 'the request'} needs it"
 
 
 def _is_plain_text(slot: Slot) -> bool:

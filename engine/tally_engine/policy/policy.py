@@ -245,3 +245,7 @@ def _doubts(result: "FitResult") -> Iterator[str]:
             yield "what is pinned is over the input limit, so the segments do not fit"
     elif policy.limit is None and not isinstance(policy.window, int) and conversation._known_window() is None:
         yield f"the model's window is not known, so it is taken as {conversation.window:,} tokens; give a window"
+    if conversation is not None:
+        from tally_engine.chat.conversation import uncounted_warnings
+
+        yield from uncounted_warnings(conversation._source.transcript)

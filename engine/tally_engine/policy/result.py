@@ -46,18 +46,22 @@ class FitResult:
     def output_warnings(self) -> tuple[str, ...]:
         """What to know before `output()` is sent. `segments.warnings` has those about rules."""
         conversation = self.context.conversation
-        if conversation is None or self.policy.limit is not None:
+        if conversation is None:
             return ()
-        from tally_engine.chat.fitting import answer_warning
+        from tally_engine.chat.fitting import output_warnings
 
-        warning = answer_warning(self.plan, self._lowered_limit or conversation.output_limit)
-        return (warning,) if warning else ()
+        answer = self._lowered_limit or conversation.output_limit
+        return tuple(output_warnings(conversation, self.plan, answer if self.policy.limit is None else None))
 
     def explain(self, index: int) -> Explanation:
         """As `tally_engine.explain`, and it names the rules behind the segment's settings."""
         explanation = explain(self.plan, index)
         if explanation.index >= len(self.segments.positions):
             return explanation
+        unread = self.context.conversation.unread if self.context.conversation else {}
+        if why := unread.get(str(self.plan.segments[explanation.index].id)):
+            said = f"The provider does not read it, so it costs nothing: {why}."
+            explanation = replace(explanation, details=(said, *explanation.details))
         keys_of: dict[int, list[str]] = {}
         for key, number in self.segments.set_by(self.segments.positions[explanation.index]).items():
             keys_of.setdefault(number, []).append(key)

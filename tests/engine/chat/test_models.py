@@ -50,8 +50,8 @@ def test_names_from_clouds_and_routers_find_their_row(name, row):
 @pytest.mark.parametrize(
     ("name", "row", "match"),
     [
-        ("claude-opus-4-9", "claude-opus-4-8", Match.NEWER),
-        ("us.anthropic.claude-haiku-7-v1:0", "claude-opus-4-8", Match.NEWER),
+        ("claude-opus-4-9", "claude-opus-5-5", Match.NEWER),
+        ("us.anthropic.claude-haiku-7-v1:0", "claude-opus-5-5", Match.NEWER),
         ("gpt-5.9-mini", "gpt-5.6", Match.NEWER),
         ("gemini-5-pro", "gemini-3", Match.NEWER),
         ("gpt-4o-search-preview", "gpt-4o", Match.VARIANT),

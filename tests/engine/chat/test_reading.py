@@ -140,7 +140,7 @@ def test_a_result_may_answer_a_call_that_the_provider_holds():
     del request["input"][:3]
     conversation = chat.read_request(request)
     assert conversation.faults == ()
-    assert conversation.segments[-1].priority == "pinned"
+    assert tally.fit_with(conversation.config(1), conversation.segments).rows[-1].action == "truncated"
     assert "previous_response_id" in conversation.assumptions[0]
 
 

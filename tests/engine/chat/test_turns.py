@@ -8,7 +8,7 @@ import tally_engine as tally
 from tally_engine import chat
 from tests.engine.chat.log_writers import ClaudeLog, text, tool_use
 from tests.engine.chat.stories import LONG, TELLERS, anthropic, openai_chat, stories
-from tests.engine.chat.validity import items_of
+from tests.engine.chat.validity import items_of, sendable
 from tests.support import SAMPLES
 
 
@@ -31,7 +31,7 @@ def test_each_turn_of_a_request_is_a_beginning_of_it(format, story):
     for turn in (*timeline.turns, *reversed(timeline.turns)):
         conversation = timeline.conversation(turn.number)
         written = conversation.fit(10**6).request
-        assert items_of(written) == items_of(request)[: len(items_of(written))]
+        assert items_of(written) == items_of(sendable(request))[: len(items_of(written))]
         again = chat.read_request(written, format)
         assert (again.segments, again.tags, again.reasons) == (
             conversation.segments,

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import tally_engine as tally
 from tally_engine import chat
 from tests.engine.chat.stories import LONG, TELLERS, anthropic, gemini, openai_chat, sharegpt, stories
-from tests.engine.chat.validity import items_of, problems
+from tests.engine.chat.validity import items_of, problems, sendable
 from tests.support import SAMPLES
 
 every_format = pytest.mark.parametrize("format", chat.FORMATS)
@@ -26,13 +26,13 @@ def check_budgets(request, shares):
     assert conversation.faults == ()
     whole = conversation.tokens
     least = tally.fit_with(conversation.config(1), conversation.segments).used
-    assert json.dumps(conversation.fit(whole).request) == json.dumps(request)
+    assert json.dumps(conversation.fit(whole).request) == json.dumps(sendable(request))
     with pytest.raises(tally.TallyError, match="cannot be evicted"):
         conversation.fit(conversation.fit(whole).plan.pinned - 1)
     for share in shares:
         window = least + round(share * (whole - least))
         fitted, plan = conversation.fit(window)
-        assert problems(conversation.format, fitted, request) == []
+        assert problems(conversation.format, fitted, sendable(request)) == []
         again = chat.read_request(json.loads(json.dumps(fitted)), conversation.format)
         assert again.tokens == plan.used <= window
     assert request == untouched

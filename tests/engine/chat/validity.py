@@ -11,6 +11,11 @@ def items_of(request):
     return request if isinstance(request, list) else next(request[key] for key in LISTS if key in request)
 
 
+def sendable(request):
+    """With U+FFFD for the lone surrogate that stories hold."""
+    return json.loads(json.dumps(request).replace("\\ud800", "\\ufffd"))
+
+
 def problems(format, request, original):
     """Everything that is wrong with `request` as a fitted form of `original`."""
     items, before = items_of(request), items_of(original)

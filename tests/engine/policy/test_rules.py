@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import tally_engine as tally
 from tally_engine import Context, Policy, Rule, When, chat
 from tests.engine.chat.stories import LONG, TELLERS, anthropic, openai_chat, stories
-from tests.engine.chat.validity import problems
+from tests.engine.chat.validity import problems, sendable
 from tests.support import BYTES, SAMPLES
 
 RUN = json.loads((SAMPLES / "agent-run/request.json").read_bytes())
@@ -153,7 +153,7 @@ def test_no_order_or_pool_that_rules_give_makes_a_request_invalid(format, story,
             fitted, plan = policy.fit(request)
         except tally.CannotFitError:
             return
-    assert problems(format, fitted, request) == []
+    assert problems(format, fitted, sendable(request)) == []
     assert chat.read_request(fitted, format).tokens == plan.used <= limit
     assert tally.verify(plan.render(), plan.render_digest(), plan=plan).ok
     assert all(tally.explain(plan, index).headline for index in range(len(plan.segments)))

@@ -69,6 +69,8 @@ class ModelFacts:
     match: Match = Match.LISTED
     #: Plain text comes out at the provider's own count.
     checked: bool = False
+    #: It refuses its own thinking once anything before that has changed.
+    binds_thinking: bool = False
 
     #: OpenAI adds the role and any name.
     per_message: int = 0

@@ -57,14 +57,20 @@ def _block(block: Object, path: Path, kind: Kind) -> list[Part]:
             return [Part(path, Kind.THINKING, required(block, "text", str, path), signed="providerOptions" in block)]
         case "tool-call":
             name, call_id = required(block, "toolName", str, path), required(block, "toolCallId", str, path)
-            arguments = canonical(block.get("input", block.get("args")))
-            return [
-                Part(path, Kind.TOOL_CALL, arguments, None, name, None if block.get("providerExecuted") else call_id)
-            ]
+            call = Part(path, Kind.TOOL_CALL, canonical(block.get("input", block.get("args"))), None, name)
+            is_servers = block.get("providerExecuted")
+            return common.tied([call], offers=(call_id,)) if is_servers else [call._replace(call_id=call_id)]
         case "tool-result" if kind is Kind.TOOL_RESULT:
             return common.as_result([_output(block, path)], path, required(block, "toolCallId", str, path))
         case "tool-result":
-            return [structured(path, Kind.TOOL_RESULT, block.get("output"), optional(block, "toolName", str, path))]
+            result = structured(path, Kind.TOOL_RESULT, block.get("output"), optional(block, "toolName", str, path))
+            return common.tied([result], joins=optional(block, "toolCallId", str, path))
+        case "tool-approval-request":
+            offers = shapes.names_in([block], "approvalId")
+            return common.tied([structured(path, Kind.UNKNOWN, block, block_type)], offers=offers, awaits=True)
+        case "tool-approval-response":
+            approval = optional(block, "approvalId", str, path)
+            return common.tied([structured(path, Kind.UNKNOWN, block, block_type)], joins=approval)
         case "image" | "file" if isinstance(source := block.get("image", block.get("data")), str):
             what = (optional(block, "mediaType", str, path) or block_type).partition("/")[0]
             return [media(path, what if what in ("image", "audio", "video") else "file", source)]
@@ -84,4 +90,13 @@ def _limit_output(request: Object, tokens: int) -> dict[Path, object]:
     return common.lowered(request, _OUTPUT_LIMITS, tokens)
 
 
-DIALECT = Dialect("ai-sdk", recognizes, read, ("messages",), _limit_output, "gpt-4o")
+DIALECT = Dialect(
+    "ai-sdk",
+    recognizes,
+    read,
+    ("messages",),
+    _limit_output,
+    "gpt-4o",
+    common.fields(common.FIELDS, "messages system providerOptions headers"),
+    common.fields(common.MESSAGE_FIELDS, "text input args output result image data filename providerOptions"),
+)

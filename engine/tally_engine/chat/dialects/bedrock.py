@@ -58,14 +58,18 @@ def read(document: object, each: ReadEach) -> Transcript:
     faults += [Fault("toolConfig.toolChoice", fault.problem) for fault in common.tool_choice_faults(native, tools)]
     if request and not tools and any(message.speaker is Speaker.TOOL for message in messages):
         faults.append(Fault("toolConfig", "tool calls and results need tools"))
-    return Transcript(
+    is_managed = bool(request.get("promptVariables"))
+    transcript = Transcript(
         [*tools, *_output_schema(request), *common.instructions(request, "system", _block), *anthropic.sent(messages)],
         model=optional(request, "modelId", str, ()) or optional(request, "model", str, ()),
         output_limit=first_number(_inference(request), "maxTokens", path=("inferenceConfig",)),
         provider_tokens=sum(first_number(usage, key, path=("usage",)) or 0 for key in _INPUT_FIELDS) or None,
         faults=faults,
         features=common.features(native, messages),
+        hides_history=is_managed,
+        notes=["The provider holds the prompt that promptVariables fill, so it is not counted."] if is_managed else [],
     )
+    return anthropic.with_settings(transcript, native, (_NATIVE,))
 
 
 def _inference(request: Object) -> Object:
@@ -106,14 +110,17 @@ def _block(block: Object, path: Path, kind: Kind) -> list[Part]:
         case "toolUse":
             call = required(block, key, dict, path)
             name, call_id = required(call, "name", str, at), required(call, "toolUseId", str, at)
-            is_ours = call.get("type") != "server_tool_use"
-            return [Part(path, Kind.TOOL_CALL, canonical(call.get("input")), None, name, call_id if is_ours else None)]
+            part = Part(path, Kind.TOOL_CALL, canonical(call.get("input")), None, name)
+            is_servers = call.get("type") == "server_tool_use"
+            return common.tied([part], offers=(call_id,)) if is_servers else [part._replace(call_id=call_id)]
         case "toolResult" if kind is not Kind.ASSISTANT:
             result = required(block, key, dict, path)
             parts = common.content_parts(result, "content", at, Kind.TOOL_RESULT, _block)
             return common.as_result(parts, path, required(result, "toolUseId", str, at))
         case "toolResult":
-            return [structured(path, Kind.TOOL_RESULT, required(block, key, dict, path).get("content"), None)]
+            result = required(block, key, dict, path)
+            part = structured(path, Kind.TOOL_RESULT, result.get("content"), None)
+            return common.tied([part], joins=optional(result, "toolUseId", str, at))
         case "json" if kind is Kind.TOOL_RESULT:
             return [common.structured_result(block[key], path, (key,))]
         case "reasoningContent":
@@ -167,6 +174,8 @@ DIALECT = Dialect(
     ("messages",),
     _limit_output,
     "claude",
+    common.fields(common.FIELDS, *_OWN_FIELDS, "messages system outputConfig promptVariables requestMetadata output"),
+    common.fields(common.MESSAGE_FIELDS, *_OWN_BLOCKS, "citationsContent searchResult"),
     user_first=True,
     alternates=True,
     thinking_first=True,

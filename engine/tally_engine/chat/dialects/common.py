@@ -1,6 +1,7 @@
 """What several formats spell alike."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
+from typing import Any
 
 from tally_engine.chat.dialects.opaque import structured
 from tally_engine.chat.json_values import (
@@ -15,7 +16,8 @@ from tally_engine.chat.json_values import (
     wrong_type,
 )
 from tally_engine.chat.passages import passage_of
-from tally_engine.chat.transcript import Fault, Feature, Kind, Message, Part, Speaker, Tool
+from tally_engine.chat.transcript import Fault, Feature, Kind, Message, Part, ReadMessage, Speaker, Ties, Tool, Unread
+from tally_engine.values import to_bytes
 
 #: Reads one block of a content list. Its text, if it is plain, is of the given kind.
 ReadBlock = Callable[[Object, Path, Kind], Iterable[Part]]
@@ -23,6 +25,15 @@ ReadBlock = Callable[[Object, Path, Kind], Iterable[Part]]
 #: The one key of a structured result that has been shortened.
 OUTPUT = "output"
 
+#: What requests of any format, their exports and the SDKs' arguments may have that is counted or is for no model.
+FIELDS = (
+    "model tools tool_choice metadata user stop stop_sequences usage id error extra_headers extra_query "
+    "prompt_cache_key safety_identifier"
+)
+#: The same for messages and blocks.
+MESSAGE_FIELDS = "role content type id name status cache_control prompt_cache_breakpoint tally metadata"
+
+_PAIR = ("chosen", "rejected")
 _BREAKPOINTS = ("cache_control", "prompt_cache_breakpoint", "cachePoint")
 _ROLES = {
     "system": (Speaker.SYSTEM, Kind.SYSTEM),
@@ -108,6 +119,30 @@ def instructions(request: Object, key: str, read_block: ReadBlock) -> list[Messa
     return [Message((key,), Speaker.SYSTEM, "system", parts)] if parts else []
 
 
+def tied(parts: list[Part], **ties: Any) -> list[Part]:
+    """`parts` with these fields of `Ties`, on top of any that they have."""
+    return [part._replace(ties=(part.ties or Ties())._replace(**ties)) for part in parts]
+
+
+def deferred(tool: Message) -> Message:
+    return tool._replace(parts=tied(list(tool.parts), unread=Unread.DEFERRED))
+
+
+def preference(record: Object, read: ReadMessage) -> list[Message]:
+    """The two answers of a preference pair. Each is sent with the prompt, so the longer decides, and neither is cut."""
+    if not all(isinstance(record.get(key), dict) for key in _PAIR):
+        return []
+    answers = [read(record[key], (key,)) for key in _PAIR]
+    longer, shorter = sorted(answers, key=lambda answer: -sum(len(to_bytes(part.text)) for part in answer.parts))
+    parts = tied([*longer.parts, *tied(list(shorter.parts), unread=Unread.SHORTER_ANSWER)], lasts=True)
+    return [longer._replace(parts=[part._replace(text_at=None, call_id=None) for part in parts])]
+
+
+def fields(*lists: str) -> frozenset[str]:
+    """Keys that are given with spaces between them."""
+    return frozenset(" ".join(lists).split())
+
+
 def setup(part: Part) -> Message:
     return Message(part.path, Speaker.SETUP, "", [part])
 
@@ -149,9 +184,13 @@ def features(request: Object, messages: Sequence[Message]) -> frozenset[Feature]
         Feature.THINKING: type_of(request.get("thinking")) == "enabled",
         Feature.FORCED_TOOL: forces and request.get("tools"),
         Feature.TASK_BUDGET: isinstance(config, dict) and config.get("task_budget"),
-        Feature.REPLY_FIRST: messages and messages[0].speaker is Speaker.MODEL,
+        Feature.REPLY_FIRST: messages and messages[0].speaker is Speaker.MODEL and not _is_summary(messages[0]),
     }
     return frozenset(feature for feature, is_there in found.items() if is_there)
+
+
+def _is_summary(message: Message) -> bool:
+    return any(part.ties and part.ties.summarizes for part in message.parts)
 
 
 def tool_choice_faults(request: Object, tools: Iterable[Message]) -> list[Fault]:
@@ -163,6 +202,15 @@ def tool_choice_faults(request: Object, tools: Iterable[Message]) -> list[Fault]
     if any(message.parts[0].name == name for message in tools):
         return []
     return [Fault("tool_choice", f"the chosen tool {name!r} is not defined")]
+
+
+def clearing_notes(edits: Sequence[str]) -> list[str]:
+    if not edits:
+        return []
+    return [
+        f"With context_management ({', '.join(edits)}) the provider may clear or summarize part of this; "
+        "the count is from before it does."
+    ]
 
 
 def unknown_roles(messages: Iterable[Message], known: Container[str]) -> list[Fault]:

@@ -19,6 +19,7 @@ from tally_engine.chat.transcript import Dialect, Feature, Kind, Message, Part, 
 #: The one key of a result that has been shortened.
 OUTPUT = "output"
 
+_SERVER_TOOLS = (("executableCode", "codeExecutionResult"), ("toolCall", "toolResponse"))
 _ROLES = {"model": "assistant", "function": "user", "tool": "user"}
 
 
@@ -178,12 +179,23 @@ def _part(part: Object, path: Path, kind: Kind) -> list[Part]:
             level = _object(part, "mediaResolution", path)[0].get("level")
             detail = level.lower().removeprefix("media_resolution_") if isinstance(level, str) else None
             return [media(path, what if what in ("image", "audio", "video") else "file", source, detail)]
-    return [structured(path, Kind.UNKNOWN, part, min(part, default="empty"))]
+    unknown = [structured(path, Kind.UNKNOWN, part, min(part, default="empty"))]
+    for call_key, result_key in _SERVER_TOOLS:
+        if call := _object(part, call_key, path)[0]:
+            return common.tied(unknown, offers=(f"{call_key} {call.get('id') or ''}".strip(),))
+        if result := _object(part, result_key, path)[0]:
+            return common.tied(unknown, joins=f"{call_key} {result.get('id') or ''}".strip())
+    return unknown
 
 
 def _limit_output(request: Object, tokens: int) -> dict[Path, object]:
     config, at = _generation_config(request)
     return common.lowered(config, [_spelling(config, "maxOutputTokens")], tokens, at)
+
+
+def _spellings(*lists: str) -> frozenset[str]:
+    keys = common.fields(*lists)
+    return keys.union(map(_snake_case, keys))
 
 
 DIALECT = Dialect(
@@ -193,6 +205,11 @@ DIALECT = Dialect(
     ("contents",),
     _limit_output,
     "gemini",
+    _spellings(common.FIELDS, "contents systemInstruction generationConfig config toolConfig labels candidates"),
+    _spellings(
+        common.MESSAGE_FIELDS,
+        "parts text functionCall functionResponse inlineData fileData thoughtSignature partMetadata",
+    ),
     merges_replies=True,
     user_first=True,
     text_types=None,

@@ -1,9 +1,9 @@
 """OpenAI Chat Completions: a request, a bare message list, a dashboard export or a training record."""
 
 from tally_engine.chat.dialects import common, shapes
-from tally_engine.chat.dialects.opaque import media, structured
+from tally_engine.chat.dialects.opaque import encrypted, media, signed_thinking, structured
 from tally_engine.chat.json_values import Object, Path, first_number, objects, optional, required
-from tally_engine.chat.transcript import Dialect, Fault, Kind, Message, Part, ReadEach, Speaker, Transcript
+from tally_engine.chat.transcript import Dialect, Fault, Kind, Message, Part, ReadEach, Speaker, Transcript, Unread
 
 _ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens")
@@ -23,7 +23,13 @@ def read(document: object, each: ReadEach) -> Transcript:
     system = common.instructions(request, "system", _block)
     usage = optional(request, "usage", dict, ()) or {}
     return Transcript(
-        [*tools, *common.output_schema(schema, ("response_format",)), *system, *messages],
+        [
+            *tools,
+            *common.output_schema(schema, ("response_format",)),
+            *system,
+            *messages,
+            *common.preference(request, _message),
+        ],
         model=optional(request, "model", str, ()),
         output_limit=first_number(request, *_OUTPUT_LIMITS),
         provider_tokens=first_number(usage, "prompt_tokens", path=("usage",)),
@@ -58,6 +64,8 @@ def _with_extras(content: list[Part], message: Object, path: Path) -> list[Part]
         for key in ("reasoning_content", "reasoning")
         if isinstance(message.get(key), str) and message[key]
     ]
+    if details := shapes.objects_in(message.get("reasoning_details")):
+        before = _reasoning_details(details, before, (*path, "reasoning_details"))
     after = [_call(call, at) for call, at in objects(message.get("tool_calls"), (*path, "tool_calls"))]
     if call := optional(message, "function_call", dict, path):
         at = (*path, "function_call")
@@ -78,6 +86,16 @@ def _with_extras(content: list[Part], message: Object, path: Path) -> list[Part]
     return [*before, *content, *after]
 
 
+def _reasoning_details(details: list[Object], plain: list[Part], path: Path) -> list[Part]:
+    """OpenRouter's blocks of reasoning, which must go back as they came. `reasoning` beside them only repeats them."""
+    text = "".join(name for key in ("text", "summary") for name in shapes.names_in(details, key))
+    if data := "".join(shapes.names_in(details, "data")):
+        whole = encrypted(path, Kind.THINKING, data, text)
+    else:
+        whole = signed_thinking(path, text, "".join(shapes.names_in(details, "signature")))
+    return [*common.tied(plain, unread=Unread.REPEATED), whole]
+
+
 def _call(call: Object, path: Path) -> Part:
     key, arguments_key = ("custom", "input") if call.get("type") == "custom" else ("function", "arguments")
     body, at = required(call, key, dict, path), (*path, key)
@@ -94,6 +112,10 @@ def _block(block: Object, path: Path, kind: Kind) -> list[Part]:
     match block_type:
         case "text" | "refusal":
             return [common.text_block(block, path, kind, block_type)]
+        case "thinking" if isinstance(block.get("thinking"), list):
+            return [Part(path, Kind.THINKING, "".join(shapes.names_in(block["thinking"], "text")))]
+        case "thinking" if isinstance(block.get("thinking"), str):
+            return [signed_thinking(path, block["thinking"], optional(block, "signature", str, path))]
         case "image_url" if isinstance(block.get("image_url"), str):
             return [media(path, "image", block["image_url"])]
         case "image_url":
@@ -112,4 +134,17 @@ def _limit_output(request: Object, tokens: int) -> dict[Path, object]:
     return common.lowered(request, _OUTPUT_LIMITS, tokens)
 
 
-DIALECT = Dialect("openai-chat", shapes.has_messages, read, ("messages",), _limit_output, "gpt-4o")
+DIALECT = Dialect(
+    "openai-chat",
+    shapes.has_messages,
+    read,
+    ("messages",),
+    _limit_output,
+    "gpt-4o",
+    common.fields(common.FIELDS, "messages system functions response_format prediction choices chosen rejected"),
+    common.fields(
+        common.MESSAGE_FIELDS,
+        "text tool_calls function_call refusal audio annotations content_parts image_url input_audio file",
+        "reasoning reasoning_content reasoning_details thinking signature",
+    ),
+)

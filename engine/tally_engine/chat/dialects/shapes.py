@@ -14,6 +14,11 @@ def first_object(values: object) -> Object:
     return next((value for value in values if isinstance(value, dict)), {}) if isinstance(values, list) else {}
 
 
+def names_in(values: object, key: str) -> tuple[str, ...]:
+    """The strings that the objects of a list have under `key`."""
+    return tuple(name for value in objects_in(values) if isinstance(name := value.get(key), str)) if values else ()
+
+
 def blocks_of(messages: list[Object]) -> list[Object]:
     lists = [content for message in messages if isinstance(content := message.get("content"), list)]
     return [block for content in lists for block in content if isinstance(block, dict)]

@@ -29,7 +29,10 @@ def read(document: object, each: ReadEach) -> Transcript:
     head = [Message(("system",), Speaker.SYSTEM, "system", [Part(("system",), Kind.SYSTEM, system or "", ())])]
     turns = each(_turn, values, at)
     faults = common.unknown_roles(turns, ("system", "developer", "user", "assistant", "tool"))
-    return Transcript([*_tools(record.get("tools")), *(head if system else []), *turns], faults=faults)
+    return Transcript(
+        [*_tools(record.get("tools")), *(head if system else []), *turns, *common.preference(record, _turn)],
+        faults=faults,
+    )
 
 
 def _tools(tools: object) -> list[Message]:
@@ -59,5 +62,14 @@ def _turn(turn: Object, path: Path) -> Message:
 
 
 DIALECT = Dialect(
-    "sharegpt", recognizes, read, ("conversations",), lambda *_: {}, "gpt-4o", user_first=True, alternates=True
+    "sharegpt",
+    recognizes,
+    read,
+    ("conversations",),
+    lambda *_: {},
+    "gpt-4o",
+    common.fields(common.FIELDS, "conversations system chosen rejected"),
+    common.fields("from value id"),
+    user_first=True,
+    alternates=True,
 )

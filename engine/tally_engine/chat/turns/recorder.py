@@ -6,7 +6,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from tally_engine.assembly.segment import Segment
-from tally_engine.chat.conversation import Conversation, counting_for
+from tally_engine.chat.conversation import Conversation, counting_for, drops_reasoning
 from tally_engine.chat.costs.meter import Meter
 from tally_engine.chat.rounds import INSTRUCTIONS
 from tally_engine.chat.rows import tags_of
@@ -14,6 +14,7 @@ from tally_engine.chat.transcript import Kind, Message
 from tally_engine.chat.turns.calls import Call, Walker
 from tally_engine.chat.turns.entries import Entry, continues, lineage
 from tally_engine.chat.turns.timeline import Arrival, Repeat, Timeline, Turn
+from tally_engine.chat.turns.unread_sums import UnreadSums
 
 _ARGUMENT_BYTES = 200
 # Different calls often get the same short answer, such as "ok".
@@ -44,6 +45,7 @@ class Recorder:
         self._walker = Walker()
         self._turns: list[Turn] = []
         self._sums = _Sums(Multiset(), Multiset(), ())
+        self._unread = UnreadSums(counts, drops_reasoning=False)
         self._repeats: list[Repeat] = []
         self._results: dict[bytes, _Result] = {}
         self._answered: set[str | None] = set()
@@ -67,6 +69,7 @@ class Recorder:
         before = self._calls[-1].last if self._calls else None
         entries = lineage(call.last, before)
         goes_on = continues(call.last, entries, before)
+        self._follow_unread(call, entries if goes_on else None)
         start = self._sums if goes_on else _Sums(Multiset(), Multiset(), ())
         by_kind, by_tool = start.by_kind.copy(), start.by_tool.copy()
         arrivals = []
@@ -85,6 +88,14 @@ class Recorder:
             return _Sums(by_kind, by_tool, instructions)
         largest = max(arrivals, key=lambda arrival: arrival.tokens, default=None)
         return _Sums(by_kind, by_tool, instructions, sum(arrival.tokens for arrival in arrivals), largest)
+
+    def _follow_unread(self, call: Call, added: Sequence[Entry] | None) -> None:
+        setting = call.setting
+        facts, counter = counting_for(setting.dialect, setting.model, setting.counter, setting.blank.features)
+        drops = drops_reasoning(setting.blank, setting.model, facts)
+        if added is None or drops != self._unread.finder.drops_reasoning:
+            self._unread, added = UnreadSums(self._counts, drops), lineage(call.last)
+        self._unread.take(added, Meter(facts, counter))
 
     def _arrivals(self, entry: Entry, number: int, old: frozenset[str | None]) -> Iterator[Arrival]:
         for segment, part, call in zip(entry.segments, entry.message.parts, entry.answers, strict=True):
@@ -105,14 +116,17 @@ class Recorder:
         sums, setting = self._sums, call.setting
         meter = Meter(*counting_for(setting.dialect, setting.model, setting.counter, setting.blank.features))
         framing = meter.framing(sums.instructions)
-        counted = framing + sums.by_kind.total()
+        read, by_tool = sums.by_kind.copy(), sums.by_tool.copy()
+        read.subtract(self._unread.by_kind)
+        by_tool.subtract(self._unread.by_tool)
+        counted = framing + read.total()
         unlogged = (call.provider_tokens or 0) - counted if self._in_a_log else 0
-        by_kind = {Kind.FRAMING: framing, Kind.UNLOGGED: unlogged, **sums.by_kind}
+        by_kind = {Kind.FRAMING: framing, Kind.UNLOGGED: unlogged, **read}
         return Turn(
             number=number,
             counted=counted,
             by_kind=MappingProxyType({kind: by_kind[kind] for kind in Kind if by_kind.get(kind, 0) > 0}),
-            by_tool=MappingProxyType(dict(sums.by_tool)),
+            by_tool=MappingProxyType(dict(by_tool)),
             provider_tokens=call.provider_tokens,
             compacted=call.compacted,
             added=sums.added,

@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tally_engine.assembly.segment import Segment, altered
 from tally_engine.chat.conversation import Conversation, Source
 from tally_engine.chat.editing import edited
-from tally_engine.chat.transcript import Speaker
+from tally_engine.chat.transcript import Kind, Speaker
 from tally_engine.chat.turns.calls import Call, Setting
 from tally_engine.chat.turns.entries import Entry
 from tally_engine.chat.turns.known_counts import knowing
@@ -21,6 +22,9 @@ def timeline(conversation: Conversation, progress: Progress | None = None) -> Ti
     """The turns of any conversation. `progress` follows the count, if it has not been counted yet."""
     segments, source = conversation.segments, conversation._source
     counts = dict(zip((s.data for s in segments), segments.counts(conversation.counter, progress), strict=True))
+    # What is unread now was read in an earlier turn.
+    texts = list({row.data for row in source.whole_rows.values()} - counts.keys())
+    counts.update(zip(texts, source.counter.count_each(texts), strict=True))
     messages = source.transcript.messages
     setting = Setting(
         source.dialect,
@@ -50,14 +54,20 @@ def _entries(conversation: Conversation) -> Iterator[Entry]:
     layout = conversation._source.layout
     messages, calls = layout.messages, layout.outline.calls
     paths = [part.path for message in messages for part in message.parts]
-    stop = len(conversation.segments) - len(paths)
-    by_path = dict(zip(paths, conversation.segments[stop:], strict=True))
-    entry = None
+    whole_rows = conversation._source.whole_rows
+    rows = [_unplaced(whole_rows.get(row.id, row)) for row in conversation.segments if row.message is not None]
+    by_path = dict(zip(paths, rows, strict=True))
+    entry, stop = None, 0
     for message in messages:
         start, stop = stop, stop + len(message.parts)
         answers = [by_path[calls[part.path].path] if part.path in calls else None for part in message.parts]
-        entry = Entry(entry, message, conversation.segments[start:stop], answers)
+        entry = Entry(entry, message, rows[start:stop], answers)
         yield entry
+
+
+def _unplaced(row: Segment) -> Segment:
+    """Without what later messages made of it."""
+    return altered(row, needs=None, score=0) if row.kind is not Kind.PASSAGE and (row.needs or row.score) else row
 
 
 def _beginning(source: Source, entries: Sequence[Entry]) -> Any:
