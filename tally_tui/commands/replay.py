@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 
 from tally_engine import TallyError, stream
 from tally_engine.reading import InputError, shown
+from tally_engine.wording import plural
 from tally_tui.commands.flags import json_flag
 from tally_tui.commands.output import write_json, write_lines
 from tally_tui.inputs.disk import Disk
@@ -64,8 +65,12 @@ def _verdict_lines(played: stream.Replay) -> Iterator[str]:
     for response in played.responses:
         stop = f"stopped with {response.stop_reason}" if response.stop_reason else "no stop reason"
         tokens = "" if response.output_tokens is None else f", {response.output_tokens:,} output tokens reported"
-        calls = "" if response.router.call_count else ", no tool calls"
+        calls = "" if response.router.call_count or response.free_form_calls else ", no tool calls"
         yield f"{response.response or 'response'}: {response.name}, {stop}{tokens}{calls}"
+        for free in response.free_form_calls:
+            title = " ".join(filter(None, ["free-form call", free.name, free.id and f"({free.id})"]))
+            fate = "completed" if response.stopped_normally else "not completed"
+            yield f"{title}: {fate}, {plural(len(free.text), 'character')} of text"
     for call in played.calls():
         title = " ".join(filter(None, [str(call.key), call.name, call.id and f"({call.id})"]))
         yield f"{title if played.is_sse else 'verdict'}: {_verdict_text(call.verdict)}"
@@ -88,6 +93,11 @@ def _as_data(played: stream.Replay) -> dict[str, object]:
         "faults": played.faults,
         "responses": responses,
         "calls": [_call(call) for call in played.calls()],
+        "free_form_calls": [
+            vars(call) | {"response": r.response, "completed": r.stopped_normally}
+            for r in played.responses
+            for call in r.free_form_calls
+        ],
         "steps": [_step(step) for step in played.steps],
     }
 

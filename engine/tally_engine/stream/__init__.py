@@ -3,7 +3,7 @@
 The names in `__all__` are the public interface. Submodules are not.
 """
 
-from tally_engine.stream.adapter import Adapter, CallUpdate, Ignored, Updates, Verdict, member
+from tally_engine.stream.adapter import Adapter, CallUpdate, FreeFormCall, Ignored, Updates, Verdict, member
 from tally_engine.stream.calls import Call
 from tally_engine.stream.cuts import describe_cut
 from tally_engine.stream.errors import (
@@ -79,6 +79,7 @@ __all__ = [
     "Event",
     "Expected",
     "FinishReason",
+    "FreeFormCall",
     "Ignored",
     "Incomplete",
     "IncompleteString",

@@ -16,8 +16,10 @@ from tally_engine.values import to_bytes
 Verdict = Result | StreamError
 
 _NORMAL_STOPS = ("stop", "end_turn", "stop_sequence", "tool_calls", "tool_use", "function_call", "completed")
+# The provider has paused between whole blocks, and goes on when it is asked to.
+_PAUSES = ("pause_turn", "compaction")
 _REASONS = {
-    **dict.fromkeys(_NORMAL_STOPS, FinishReason.END_OF_STREAM),
+    **dict.fromkeys((*_NORMAL_STOPS, *_PAUSES), FinishReason.END_OF_STREAM),
     **dict.fromkeys(("abort", "aborted", "cancelled"), FinishReason.CANCELLED),
 }
 
@@ -58,6 +60,16 @@ class Written:
     data: bytes
 
 
+@dataclass
+class FreeFormCall:
+    """A call of a custom tool. Its input is any text, so nothing parses it."""
+
+    id: str | None = None
+    name: str | None = None
+    #: All that has arrived.
+    text: str = ""
+
+
 def member(value: object, *names: str, kind: type = object) -> Any:
     """What `names` lead to through dicts or attributes, or None if that is absent or no `kind`."""
     for name in names:
@@ -80,6 +92,7 @@ class Adapter(ABC):
         #: What the model wrote in the event that was fed last.
         self.written: list[Written] = []
         self._updates: list[CallUpdate] = []
+        self._free_form: dict[object, FreeFormCall] = {}
         self._reported_failed: set[CallKey] = set()
         self._indexes: dict[str, int] = {}
 
@@ -90,6 +103,11 @@ class Adapter(ABC):
     @property
     def stopped_normally(self) -> bool:
         return _REASONS.get(self.stop_reason or "") is FinishReason.END_OF_STREAM
+
+    @property
+    def free_form_calls(self) -> list[FreeFormCall]:
+        """In order of opening. They are not in `router`, and cause no updates."""
+        return list(self._free_form.values())
 
     def feed(self, event: object) -> Ignored | Updates:
         """What one provider event did to the calls. A call's error is an update, and is never raised."""
@@ -148,6 +166,15 @@ class Adapter(ABC):
         self.stop_reason = reason
         keys = [key for key in self.router.open_calls if choice in (None, key.choice)]
         self._finish(keys, _REASONS.get(reason, FinishReason.TRUNCATED))
+
+    def _free_form_input(
+        self, index: object, id: str | None, name: str | None, text: str | None, choice: int = 0, repeated: bool = False
+    ) -> None:
+        call = self._free_form.setdefault((choice, index), FreeFormCall())
+        call.id, call.name = call.id or id, call.name or name
+        if text and not (repeated and call.text):
+            call.text += text
+            self.text(text, choice)
 
     def _key(self, index: int | str, choice: int) -> CallKey:
         if isinstance(index, str):

@@ -32,7 +32,7 @@ def call_table(calls: Sequence[stream.Call], palette: Palette) -> Table:
         return [call.name or str(call.key), joined([verdict_text(call, palette), place], "  ")]
 
     name = Column("call", min(24, max([4, *(len(call.name or str(call.key)) for call in calls)])))
-    return Table.of([name, Column("verdict")], len(calls), cells, "No call has begun.")
+    return Table.of([name, Column("verdict")], len(calls), cells, "No call with JSON arguments has begun.")
 
 
 def nodes_of(call: stream.Call) -> list[Node]:
