@@ -100,6 +100,8 @@ class _Session:
                 place = self._take_user(record, value, parent)
             elif not record.get("isApiErrorMessage"):
                 place = self._take_reply(message, _blocks(value), parent, line)
+        elif record["type"] == "attachment":
+            place = self._take_attachment(optional(record, "attachment", dict, ()) or {})
         elif record.get("subtype") == "compact_boundary":
             self._compact(optional(record, "compactMetadata", dict, ()) or {}, record.get("uuid"))
         elif record.get("subtype") == "microcompact_boundary":
@@ -152,6 +154,21 @@ class _Session:
         self._prompts.add(thread.add(value if isinstance(value["content"], str) else value | {"content": blocks}))
         self._restore_preserved()
         return thread.tip
+
+    def _take_attachment(self, attachment: Object) -> Draft | None:
+        """What is typed while a tool runs goes to the model with the results."""
+        if attachment.get("type") != "queued_command":
+            return None
+        check_depth(attachment)
+        value = {"role": "user", "content": attachment.get("prompt") or ""}
+        anthropic.read_message(value, ("attachment",))
+        if not (blocks := _blocks(value)):
+            return None
+        tip = self.thread.tip.value
+        if tip is not None and tip["role"] == "user":
+            tip["content"] = _blocks(tip) + blocks
+            return self.thread.tip
+        return self.thread.add(value | {"content": blocks})
 
     def _add_results(self, blocks: list[Object]) -> Draft:
         thread, draft = self.thread, self._results.get(self._reply)

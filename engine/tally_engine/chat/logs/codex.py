@@ -11,6 +11,7 @@ NAME = "codex"
 PROVIDER = Provider(responses.DIALECT, responses.read_item, "input")
 
 _TYPES = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
+_BOOKKEEPING = ("world_state", "inter_agent_communication_metadata", "token_usage_record")
 _NEVER_SENT = ("ghost_snapshot",)
 _PAYLOAD = ("payload",)
 
@@ -38,7 +39,7 @@ class Records:
         """The thread that the record belongs to, or its type if that is unknown."""
         kind = required(record, "type", str, ())
         if kind not in _TYPES:
-            return kind
+            return self._thread if kind in _BOOKKEEPING else kind
         payload = required(record, "payload", dict, ())
         check_depth(payload)
         if kind == "response_item" and payload.get("type") not in _NEVER_SENT:
@@ -82,7 +83,7 @@ class Records:
         self._add(item)
 
     def _add(self, item: Object) -> None:
-        if item.get("role") == "user":
+        if item.get("role") == "user" or item.get("type") == "agent_message":
             self._prompts.append((self._thread.tip, item))
         self._thread.add(item)
 

@@ -202,6 +202,9 @@ def _break(old: _Sent, rest: Sequence[_Sent], plan: Plan, compacted: bool) -> Br
         change = Change.COMPACTED
     elif rest and is_old(rest[0].segment):
         change = Change.SHORTENED if rest[0].tokens <= old.tokens else Change.RESTORED
+    elif rest and rest[0].segment.id == old.segment.id and rest[0].segment.kind is Kind.UNREAD:
+        # The provider dropped it.
+        change = Change.DROPPED
     elif any(is_old(row.segment) for row in rest):
         culprit, change = rest[0].segment, Change.RESTORED
     else:
