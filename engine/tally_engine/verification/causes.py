@@ -4,14 +4,26 @@ from collections.abc import Iterator
 from hashlib import sha256
 
 from tally_engine.assembly.plan import Plan
+from tally_engine.counting.vocab import O200K
+from tally_engine.counting.weighted import CLAUDE_3, CLAUDE_4_7, GEMINI
 from tally_engine.formats.digest import Digest
 from tally_engine.formats.report import Report
-from tally_engine.values import Action
+from tally_engine.values import Action, Kind
 from tally_engine.verification.diff import paired_rows
+
+_CORRECTED = (
+    "the report holds an estimate that tally has since corrected, unless the model or a setting was changed; "
+    "to recompute it, use the version of tally that wrote it"
+)
+_ESTIMATED = (Kind.FRAMING, Kind.UNREAD)
+_AS_WRITTEN = (Kind.SYSTEM, Kind.USER, Kind.ASSISTANT, Kind.TOOL_CALL, Kind.TOOL_RESULT)
 
 
 def likely_causes(report: Report, digest: Digest | None, plan: Plan, consistent: bool) -> list[str]:
-    causes = [*_settings(report, plan), *_segments(report, digest, plan, consistent)]
+    if consistent and _was_corrected(report, digest, plan):
+        causes = [_CORRECTED, *_settings(report, plan, counter=False), *_changed_texts(report, digest, plan)]
+    else:
+        causes = [*_settings(report, plan), *_segments(report, digest, plan, consistent)]
     if not consistent:
         return ["the files disagree with each other, so one of them was edited or damaged", *causes]
     return causes or [
@@ -20,14 +32,54 @@ def likely_causes(report: Report, digest: Digest | None, plan: Plan, consistent:
     ]
 
 
-def _settings(report: Report, plan: Plan) -> Iterator[str]:
+def _was_corrected(report: Report, digest: Digest | None, plan: Plan) -> bool:
+    """Whether a part of a request that has not been edited is estimated otherwise now."""
+    rows, counter = plan.rows, plan.config.counter
+    if counter.exact or not all(own and own[0].role == Kind.FRAMING for own in (report.rows, rows)):
+        return False
+    if report.counter != counter.name:
+        # Claude and Gemini were counted by o200k until they had estimates of their own.
+        return not report.exact and report.counter == O200K and counter.name in (CLAUDE_3, CLAUDE_4_7, GEMINI)
+    hashes = {row.index: row.sha256 for row in digest.rows} if digest else {}
+    return _has_same_rows(report, plan) and any(
+        old.original_tokens != new.original_tokens
+        and (new.segment.kind in _ESTIMATED or hashes.get(old.index) == sha256(new.segment.data).hexdigest())
+        for old, new in zip(report.rows, rows, strict=True)
+    )
+
+
+def _has_same_rows(report: Report, plan: Plan) -> bool:
+    """A block that was unknown may be known now, and any may have turned out to be unread."""
+    return len(report.rows) == len(plan.segments) and all(
+        new.role in (old.role, f"{Kind.UNREAD}:{old.role}") or old.role.startswith(f"{Kind.UNKNOWN}:")
+        for old, new in zip(report.rows, plan.segments, strict=True)
+    )
+
+
+def _changed_texts(report: Report, digest: Digest | None, plan: Plan) -> Iterator[str]:
+    """Where counts cannot be compared, the hashes of what was kept whole still can."""
+    if not _has_same_rows(report, plan):
+        yield "the request has other segments than the report"
+        return
+    for row in (row for row in digest.rows if row.index >= 0) if digest else ():
+        segment = plan.segments[row.index]
+        is_comparable = row.action is Action.KEPT and segment.kind in _AS_WRITTEN and segment.role != "output-schema"
+        if (
+            is_comparable
+            and report.rows[row.index].role == segment.role
+            and row.sha256 != sha256(segment.data).hexdigest()
+        ):
+            yield f"{segment.id} changed since this report too"
+
+
+def _settings(report: Report, plan: Plan, counter: bool = True) -> Iterator[str]:
     config = plan.config
     for name, then, now in (
         ("counter", report.counter, config.counter.name),
         ("window", report.window, config.window),
         ("reserve", report.reserve, config.reserve),
     ):
-        if then != now:
+        if then != now and (counter or name != "counter"):
             yield f"the report used {name} {then}; you gave {now}"
 
     quotas = {pool.name: pool.quota for pool in report.pools}
