@@ -11,7 +11,7 @@ from tally_engine.reading import located
 from tally_engine.wording import listed
 from tally_screens.model.listing import Listing
 from tally_tui.commands.flags import INPUT_FLAGS, command, json_flag
-from tally_tui.commands.output import warn, write, write_json, write_users_bytes
+from tally_tui.commands.output import complain, warn, write, write_json, write_users_bytes
 from tally_tui.export.files import refuse_inputs, write_atomically
 from tally_tui.export.packing import NEWLINE
 from tally_tui.export.packing import pack as packed
@@ -70,6 +70,8 @@ def pack(invocation: Invocation, as_json: bool, output: Path | None) -> None:
     listing = session.fit(Policy(separator=NEWLINE if is_wire else None))
     data, warnings = packed(listing.fitted, as_list=as_json)
     warn([*command_notes(session, listing), *warnings])
+    if losses := "; ".join(_happened(listing.fitted.plan, ("drop", "cut"))):
+        complain("note", losses)
     if output is None or str(output) == "-":
         write_users_bytes(data)
     else:

@@ -12,7 +12,7 @@ from tally_engine.wire import HfCounter
 from tally_engine.wording import plural
 from tally_screens.model.conversation import ConversationState, Record
 from tally_tui.inputs.disk import Disk
-from tally_tui.inputs.documents import Documents
+from tally_tui.inputs.documents import BrokenLine, Documents
 from tally_tui.inputs.invocation import Source
 from tally_tui.inputs.kinds import HEAD_BYTES
 
@@ -48,7 +48,7 @@ class Conversations:
             with located(shown(source.path)):
                 state = log.state(source, self._disk, progress)
         else:
-            document, known = self._documents.read(source.path), self._requests.get(slot)
+            document, known = self._documents.records(source.path), self._requests.get(slot)
             if known is None or known.options != options or known.document is not document:
                 known = self._requests[slot] = _Requests(options, document)
             with located(shown(source.path)):
@@ -69,7 +69,10 @@ class _Requests:
         self.options = options
         self.document = document
         self._format = options.format if options.format in chat.FORMATS else None
-        self._records = chat.split_records(document)
+        values = enumerate(document if isinstance(document, list) else (), 1)
+        self._broken = {number: value.problem for number, value in values if isinstance(value, BrokenLine)}
+        self._records = document if self._broken else chat.split_records(document)
+        self._notes = tuple(f"a record was skipped: {problem}" for problem in self._broken.values())[:_MOST_NAMED]
         self._sizes: tuple[Record, ...] = ()
         self._opened: dict[tuple[int, int | None], ConversationState] = {}
 
@@ -77,7 +80,7 @@ class _Requests:
         total = len(self._records)
         if source.record is None and total > 1:
             self._sizes = self._sizes or tuple(self._measure(progress))
-            return ConversationState(records=total, sizes=self._sizes)
+            return ConversationState(records=total, sizes=self._sizes, notes=self._notes)
         number = source.record or 1
         if number > total:
             raise InputError(f"there is no record {number:,}; the last is {total:,}")
@@ -91,6 +94,8 @@ class _Requests:
         return self._opened[number, source.turn]
 
     def _read(self, number: int) -> chat.Conversation:
+        if number in self._broken:
+            raise InputError(self._broken[number])
         return chat.read_request(self._records[number - 1], self._format, self.options.model, self.options.counter)
 
     def _open(self, number: int) -> ConversationState:
@@ -105,7 +110,7 @@ class _Requests:
         for size in chat.record_sizes(self._records, self._format, options.model, options.counter, progress):
             if size.model not in limits and not size.error:
                 limits[size.model] = self._read(size.number).window_for(0)
-            yield Record(size, limits.get(size.model, 0))
+            yield Record(size._replace(error=self._broken.get(size.number, size.error)), limits.get(size.model, 0))
 
 
 class _Log:

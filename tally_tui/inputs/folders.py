@@ -2,6 +2,7 @@
 
 import os
 import re
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections import Counter
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -42,6 +43,8 @@ class Search:
         self._parts = pattern.split("/")
         self._excluded = excluded
         self.skipped: Counter[str] = Counter()
+        #: These were passed over too. They are text, so the user will miss them.
+        self.utf16: list[Path] = []
 
     def files(self, root: Path) -> list[Path]:
         """The matches in order of path. Outside a repository, `.gitignore` counts from `root` down."""
@@ -76,10 +79,12 @@ class Search:
                 continue
             elif not entry.is_file():
                 self.skipped["not a regular file"] += 1
-            elif _is_binary(path):
-                self.skipped["binary"] += 1
-            else:
+            elif b"\0" not in (head := _head(path)):
                 yield path
+            elif head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
+                self.utf16.append(path)
+            else:
+                self.skipped["binary"] += 1
 
     def _advance(self, states: set[int], name: str) -> set[int]:
         reached = set()
@@ -124,6 +129,6 @@ def _ignores(rules: _Rules, path: str) -> bool:
     return next((verdict for verdict in verdicts if verdict is not None), False)
 
 
-def _is_binary(path: Path) -> bool:
+def _head(path: Path) -> bytes:
     with located(shown(path)), path.open("rb") as file:
-        return b"\0" in file.read(_SNIFFED_BYTES)
+        return file.read(_SNIFFED_BYTES)

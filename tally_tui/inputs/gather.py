@@ -89,6 +89,10 @@ class Gatherer:
         search = Search(self._disk, source.path, source.pattern, self._own_files)
         paths = search.files(source.root)
         self._skipped += search.skipped
+        if search.utf16:
+            first, others = shown(min(search.utf16)), len(search.utf16) - 1
+            subject = f"{first} and {plural(others, 'other')}, which are" if others else f"{first}, which is"
+            self._notes.append(f"skipped {subject} UTF-16; save as UTF-8 what should be counted")
         if not paths:
             glob = source.path if source.pattern == EVERYTHING else source.path / source.pattern
             self._notes.append(f"{shown(glob)} matches no text file")

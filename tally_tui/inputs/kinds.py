@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from tally_engine import Policy, PolicyFile
 from tally_engine.reading import InputError
 from tally_engine.wording import unknown
+from tally_tui.inputs.documents import starts_as_records
 from tally_tui.inputs.invocation import SourceKind
 
 CONFIG_NAME = "tally.toml"
@@ -68,7 +69,7 @@ class _File:
     def items(self) -> list[Any] | None:
         """Its JSON, as a list. A broken file that is plainly meant as JSON is an error, and any other is None."""
         head = self.head.lstrip()
-        if not (self.may_be_json and head):
+        if not (self.may_be_json and (head or self.suffix == ".json")):
             return None
         try:
             parsed = self.document()
@@ -131,6 +132,8 @@ def _is_log(file: _File) -> bool:
 
 
 def _is_request(file: _File) -> bool:
+    if file.may_be_json and starts_as_records(file.start):
+        return True
     return file.items is not None and _engine("chat").detect_format(file.document()) is not None
 
 

@@ -12,6 +12,7 @@ from tally_tui.inputs.documents import Documents
 from tally_tui.inputs.folders import EVERYTHING, is_glob, split_glob
 from tally_tui.inputs.invocation import Invocation, Source
 from tally_tui.inputs.kinds import ABOUT, CONFIG_NAME, HEAD_BYTES, Kind, detect, kind_named
+from tally_tui.inputs.lookalikes import lookalike
 
 
 @dataclass
@@ -56,6 +57,8 @@ class Namer:
         kind = self._kind(path, format)
         if kind is Kind.OTHER_JSON:
             named.notes.append(f"{shown(path)}: JSON of no known shape, read as plain text as with `--format text`")
+        if kind is Kind.TEXT and not format and (what := lookalike(self._disk.read_from(path, 0, HEAD_BYTES))):
+            named.notes.append(f"{shown(path)}: read as plain text, but it looks like {what}")
         if source := ABOUT[kind].source:
             named.sources.append(Source(source, path, format=format or ("log" if kind is Kind.LOG else None)))
         elif kind is Kind.CONFIG:

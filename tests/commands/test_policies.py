@@ -25,7 +25,8 @@ def test_every_command_gives_what_the_library_gives(run):
     fitted, plan = Policy.load("p.toml").fit(json.loads(REQUEST.read_bytes()))
     assert plan.config.answer == 1024
     assert (run("fit", *flags).out, run("digest", *flags).out) == (plan.render(), plan.render_digest())
-    assert (run("pack", *flags).json, run("pack", *flags).err) == (fitted, "")
+    packed = run("pack", *flags)
+    assert (packed.json, [line.split(": ")[:2] for line in packed.err.splitlines()]) == (fitted, [["note", "dropped"]])
     assert run("pack", REQUEST, "p.toml").json == fitted
     assert run("count", *flags).out == f"{plan.demand}\n"
     assert "Rule 1 (p.toml: line 3) set its priority." in run("why", "tool:query", *flags).out

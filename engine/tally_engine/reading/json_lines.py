@@ -12,6 +12,7 @@ from tally_engine.reading.files import as_text, decode
 DEEPEST = 200
 
 _SPACE = re.compile(r"[ \t\r\n]*")
+_NEXT_RECORD = re.compile(r'[\r\n]+\{".*\}[ \t\r]*$', re.MULTILINE)
 
 
 def json_document(data: bytes) -> Any:
@@ -151,13 +152,21 @@ class _Scanner:
         try:
             value, end = self._decoder.raw_decode(self._text, self._at)
         except json.JSONDecodeError as error:
-            raise _broken(error) from None
+            raise _broken(self._within_its_line(error)) from None
         except RecursionError:
             raise _BrokenJson(f"the JSON is nested more than {DEEPEST} levels deep", line) from None
         except ValueError as error:
             raise _BrokenJson(str(error).partition(";")[0], line) from None
         self._move_to(end)
         return line, value
+
+    def _within_its_line(self, error: json.JSONDecodeError) -> json.JSONDecodeError:
+        """A record of JSON Lines that is cut short takes the next line for its rest, and fails only there."""
+        text, end = self._text, self._text.find("\n", self._at)
+        is_record = text.startswith('{"', self._at) and text[self._at - 1 : self._at] in ("", "\n")
+        if is_record and 0 <= end < error.pos and _NEXT_RECORD.match(text, end):
+            return json.JSONDecodeError("The line ends inside a record", text, end)
+        return error
 
     def _expect_end(self, complaint: str) -> None:
         if self._peek():
