@@ -104,11 +104,8 @@ def as_result(parts: list[Part], path: Path, call_id: str) -> list[Part]:
 
 def structured_result(value: object, path: Path, text_at: Path) -> Part:
     """A result that may be any JSON value."""
-    if isinstance(value, dict) and value.keys() == {OUTPUT} and isinstance(value[OUTPUT], str):
-        value = value[OUTPUT]
-    return Part(
-        path, Kind.TOOL_RESULT, value if isinstance(value, str) else canonical(value), text_at if value else None
-    )
+    text = value[OUTPUT] if isinstance(value, dict) and value.keys() == {OUTPUT} else value
+    return Part(path, Kind.TOOL_RESULT, text if isinstance(text, str) else canonical(value), text_at if value else None)
 
 
 def instructions(request: Object, key: str, read_block: ReadBlock) -> list[Message]:

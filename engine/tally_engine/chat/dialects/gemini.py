@@ -16,9 +16,6 @@ from tally_engine.chat.json_values import (
 )
 from tally_engine.chat.transcript import Dialect, Feature, Kind, Message, Part, ReadEach, Speaker, Transcript
 
-#: The one key of a result that has been shortened.
-OUTPUT = "output"
-
 _SERVER_TOOLS = (("executableCode", "codeExecutionResult"), ("toolCall", "toolResponse"))
 _ROLES = {"model": "assistant", "function": "user", "tool": "user"}
 
@@ -167,9 +164,7 @@ def _part(part: Object, path: Path, kind: Kind) -> list[Part]:
     result, at = _object(part, "functionResponse", path)
     if result:
         name, response = required(result, "name", str, at), optional(result, "response", dict, at) or {}
-        plain = response.keys() == {OUTPUT} and isinstance(response[OUTPUT], str)
-        text = response[OUTPUT] if plain else canonical(response)
-        answer = Part(path, Kind.TOOL_RESULT, text, (at[-1], "response") if response else None, name, name)
+        answer = common.structured_result(response, path, (at[-1], "response"))._replace(name=name, call_id=name)
         return [answer, *_parts(result, at, Kind.UNKNOWN)]
     for key, source_key in (("inlineData", "data"), ("fileData", "fileUri")):
         blob, at = _object(part, key, path)
