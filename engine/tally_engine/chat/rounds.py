@@ -23,6 +23,7 @@ from tally_engine.values import Priority
 
 INSTRUCTIONS = (Speaker.SETUP, Speaker.SYSTEM)
 _NO_TIES = Ties()
+_REFERENCE = "a reference"
 
 
 @dataclass(slots=True, eq=False)
@@ -313,6 +314,8 @@ class _Outliner:
                 offered[tool_named(name)] = spot
         if ties.unread is Unread.DEFERRED:
             offered[_deferred(part.name or "")] = spot
+        if ties.refers:
+            offered[_REFERENCE] = spot
         offered.update(dict.fromkeys(ties.offers, spot))
 
     def _place_system(self, index: int, previous: Speaker | None) -> None:
@@ -388,6 +391,8 @@ class _Outliner:
                 self._found.links += [Link(self._whole(index), reference, mutual=True) for reference in references]
                 reply.is_round = True
                 return reply
+        if earlier := self._found.offered.get(_REFERENCE):
+            self._found.links.append(Link(self._whole(index), earlier))
         return None
 
     def _ties_of(self, reply: Reply) -> Iterator[tuple[int, Part, Ties]]:

@@ -122,6 +122,13 @@ def test_two_halves_stay_or_go_together(name, together):
     }
 
 
+def test_a_late_output_keeps_the_reference_of_an_earlier_reply():
+    request = case("item-reference")
+    ask, call, output, answer, question = request["input"]
+    request["input"] = [ask, call, {"role": "user", "content": LONG}, answer, output, question]
+    assert all(call in written["input"] and "call_old" in str(written) for written in every_fit(request))
+
+
 def test_the_block_that_a_caller_names_stays():
     written = [str(request) for request in every_fit(case("code-execution-caller"))]
     assert all("server_tool_use" in text for text in written if "'caller'" in text)

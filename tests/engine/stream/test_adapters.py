@@ -152,3 +152,18 @@ def test_responses_calls_are_numbered_as_they_appear_and_an_incomplete_response_
     events = [item("added", "z"), item("added", "a"), delta("a", "x"), delta("z", "{}"), cut_off]
     assert verdicts(adapter, *events) == {0: TRUNCATED, 1: "InvalidSyntax"}
     assert (adapter.router.call_id(stream.CallKey(index=1)), adapter.stop_reason) == ("call_a", "max_output_tokens")
+
+
+def test_a_call_that_took_the_next_index_does_not_collide_with_its_owner():
+    def call(index, text, id):
+        return {"index": index, "id": id, "function": {"name": "f", "arguments": text}}
+
+    events = [call(0, "1", "a"), call(0, "[", "b"), call(1, "3", "c"), {"index": 0, "function": {"arguments": "]"}}]
+    assert verdicts(stream.OpenAIChatAdapter(), *map(chat, events), chat(stop="stop")) == {0: "1", 1: "[]", 2: "3"}
+
+
+def test_an_item_that_has_another_id_in_the_final_event_is_one_call():
+    item = {"type": "function_call", "id": "first", "call_id": "c", "name": "f"}
+    final = {"type": "response.completed", "response": {"output": [item | {"id": "second", "arguments": "[]"}]}}
+    events = [{"type": "response.output_item.added", "item": item}, delta("first", "[]"), final]
+    assert verdicts(stream.OpenAIResponsesAdapter(), *events) == {0: "[]"}
