@@ -66,6 +66,8 @@ class Kind(_Choice):
     UNKNOWN = "unknown"
     PASSAGE = "passage"
     NOTICE = "notice"
+    #: It is sent, but the provider does not read it.
+    UNREAD = "unread"
 
 
 # With these as argument types, a type checker takes the plain word too, and catches a misspelt one.

@@ -70,6 +70,8 @@ def pack(invocation: Invocation, as_json: bool, output: Path | None) -> None:
     listing = session.fit(Policy(separator=NEWLINE if is_wire else None))
     data, warnings = packed(listing.fitted, as_list=as_json)
     warn([*command_notes(session, listing), *warnings])
+    if losses := "; ".join(_happened(listing.fitted.plan, ("drop", "cut"))):
+        complain("note", losses)
     if suggestion := session.suggestion():
         name, kept = suggestion
         complain("note", f"--policy {name} " + (f"would keep {kept}" if kept else "shortens before it drops"))
@@ -94,9 +96,13 @@ def _unmet(listing: Listing, selectors: tuple[str, ...]) -> Iterator[str]:
 def _happened(plan: Plan, events: tuple[str, ...]) -> Iterator[str]:
     if "overflow" in events and plan.overflow:
         yield f"overflow: what cannot be dropped is {plan.excess:,} over the input limit"
-    for event, action, verb in (("drop", Action.DROPPED, "dropped"), ("cut", Action.TRUNCATED, "cut")):
-        if event in events and (indexes := [index for index, fate in enumerate(plan.actions) if fate is action]):
-            yield f"{verb}: {listed(plan, indexes)}"
+    if "drop" in events and (dropped := [i for i, action in enumerate(plan.actions) if action is Action.DROPPED]):
+        yield f"dropped: {listed(plan, dropped)}"
+    by_form: dict[str | None, list[int]] = {}
+    for row in plan.truncated if "cut" in events else ():
+        by_form.setdefault(row.form, []).append(row.index)
+    for form, indexes in by_form.items():
+        yield f"{f'reduced ({form})' if form else 'cut'}: {listed(plan, indexes)}"
 
 
 def _report_json(report: Report) -> dict[str, object]:

@@ -20,14 +20,14 @@ def suggested_preset(result: FitResult) -> str | None:
 
 
 def would_keep(result: FitResult, other: Policy) -> str | None:
-    """What `other` would keep beside what this fit does, such as `18 of 18 prompts (now 8)`. None if it cannot fit."""
+    """What `other` would keep beside what this fit does, such as `18 of 18 prompts (now 8)`. None if no more."""
     try:
         plan = result.context.fit(other).plan
     except ConfigError:
         return None
-    if plan.overflow:
-        return None
     now, then, parts = _fates(result.plan), _fates(plan), []
+    if plan.overflow or all(then[kind, Action.DROPPED] >= now[kind, Action.DROPPED] for kind in _KINDS):
+        return None
     for kind, noun in _KINDS.items():
         if total := sum(now[kind, action] for action in Action):
             reduced = f", {then[kind, Action.TRUNCATED]:,} shortened" if then[kind, Action.TRUNCATED] else ""

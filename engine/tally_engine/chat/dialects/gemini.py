@@ -16,9 +16,7 @@ from tally_engine.chat.json_values import (
 )
 from tally_engine.chat.transcript import Dialect, Feature, Kind, Message, Part, ReadEach, Speaker, Transcript
 
-#: The one key of a result that has been shortened.
-OUTPUT = "output"
-
+_SERVER_TOOLS = (("executableCode", "codeExecutionResult"), ("toolCall", "toolResponse"))
 _ROLES = {"model": "assistant", "function": "user", "tool": "user"}
 
 
@@ -166,9 +164,7 @@ def _part(part: Object, path: Path, kind: Kind) -> list[Part]:
     result, at = _object(part, "functionResponse", path)
     if result:
         name, response = required(result, "name", str, at), optional(result, "response", dict, at) or {}
-        plain = response.keys() == {OUTPUT} and isinstance(response[OUTPUT], str)
-        text = response[OUTPUT] if plain else canonical(response)
-        answer = Part(path, Kind.TOOL_RESULT, text, (at[-1], "response") if response else None, name, name)
+        answer = common.structured_result(response, path, (at[-1], "response"))._replace(name=name, call_id=name)
         return [answer, *_parts(result, at, Kind.UNKNOWN)]
     for key, source_key in (("inlineData", "data"), ("fileData", "fileUri")):
         blob, at = _object(part, key, path)
@@ -178,7 +174,13 @@ def _part(part: Object, path: Path, kind: Kind) -> list[Part]:
             level = _object(part, "mediaResolution", path)[0].get("level")
             detail = level.lower().removeprefix("media_resolution_") if isinstance(level, str) else None
             return [media(path, what if what in ("image", "audio", "video") else "file", source, detail)]
-    return [structured(path, Kind.UNKNOWN, part, min(part, default="empty"))]
+    unknown = [structured(path, Kind.UNKNOWN, part, min(part, default="empty"))]
+    for call_key, result_key in _SERVER_TOOLS:
+        if call := _object(part, call_key, path)[0]:
+            return common.tied(unknown, offers=(f"{call_key} {call.get('id') or ''}".strip(),))
+        if result := _object(part, result_key, path)[0]:
+            return common.tied(unknown, joins=f"{call_key} {result.get('id') or ''}".strip())
+    return unknown
 
 
 def _limit_output(request: Object, tokens: int) -> dict[Path, object]:
@@ -190,6 +192,11 @@ def _user_message(text: str) -> Object:
     return {"role": "user", "parts": [{"text": text}]}
 
 
+def _spellings(*lists: str) -> frozenset[str]:
+    keys = common.fields(*lists)
+    return keys.union(map(_snake_case, keys))
+
+
 DIALECT = Dialect(
     "gemini",
     recognizes,
@@ -197,6 +204,11 @@ DIALECT = Dialect(
     ("contents",),
     _limit_output,
     "gemini",
+    _spellings(common.FIELDS, "contents systemInstruction generationConfig config toolConfig labels candidates"),
+    _spellings(
+        common.MESSAGE_FIELDS,
+        "parts text functionCall functionResponse inlineData fileData thoughtSignature partMetadata",
+    ),
     merges_replies=True,
     user_first=True,
     text_types=None,
