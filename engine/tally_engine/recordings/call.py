@@ -1,0 +1,65 @@
+"""What every reader of a recording gives."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+
+class Usage(NamedTuple):
+    """The tokens that the provider billed. No token is in two of these."""
+
+    input: int = 0
+    cache_write: int = 0
+    cache_read: int = 0
+    output: int = 0
+
+    @property
+    def prompt(self) -> int:
+        """All that was sent, cached or not."""
+        return self.input + self.cache_write + self.cache_read
+
+
+class FitSummary(NamedTuple):
+    """What a fit did to a call on its way."""
+
+    input_limit: int
+    #: The tokens of the original request, and of the one that was sent.
+    demand: int
+    used: int
+    dropped: int
+    shortened: int
+
+
+@dataclass(frozen=True)
+class Call:
+    """One request to a model. What the recording does not tell is None."""
+
+    #: The body as the application made it, before any fit.
+    request: Any
+    #: Where it stands in its file, such as `line 12`.
+    place: str
+    #: The request's format, where something other than its body tells.
+    format: str | None = None
+    model: str | None = None
+    time: datetime | None = None
+    usage: Usage | None = None
+    #: The HTTP status of the response.
+    status: int | None = None
+    fit: FitSummary | None = None
+
+
+class Skipped(NamedTuple):
+    """An entry that is no model request."""
+
+    place: str
+    what: str
+
+
+class Damaged(NamedTuple):
+    """An entry that cannot be read. Those after it still are."""
+
+    place: str
+    problem: str
+
+
+Entry = Call | Skipped | Damaged
