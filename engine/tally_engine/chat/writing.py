@@ -1,6 +1,6 @@
 """The changes that turn a request into its fitted form."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tally_engine.assembly.segment import Segment
@@ -34,6 +34,8 @@ def edits(
         if texts[start:stop].count(None) == stop - start:
             removed.append(message.path)
             continue
+        if stop - start > 1 and message.speaker is Speaker.TOOL:
+            removed += _emptied_results(message, texts[start:stop])
         for position, part in enumerate(message.parts, start):
             if (text := texts[position]) is None:
                 removed += filter(None, (part.breakpoint, part.path))
@@ -76,6 +78,15 @@ def stale_thinking(messages: Sequence[Message], rows: Sequence[Segment], entered
     first = next((at for at, row in enumerate(rows) if entered.get(row.id) != row.data), len(rows))
     later = zip(parts[first:], rows[first:], strict=True)
     return {row.id for part, row in later if part.signed and part.kind is Kind.THINKING and row.id in entered}
+
+
+def _emptied_results(message: Message, texts: Sequence[bytes | None]) -> Iterator[Path]:
+    """Of the results that share a message, those that have lost every block."""
+    kept: dict[Path, bool] = {}
+    for part, text in zip(message.parts, texts, strict=True):
+        result = part.path[: len(message.path) + 2]
+        kept[result] = kept.get(result, False) or text is not None
+    return (result for result, is_kept in kept.items() if not is_kept)
 
 
 def _value_at(document: Any, path: Path) -> tuple[Any, Path]:

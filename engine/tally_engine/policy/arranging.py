@@ -75,7 +75,7 @@ class Arranger:
         left_out = frozenset(position for position, slot in enumerate(slots) if slot.left_out)
         segments: Sequence[Segment] = [slot.segment for slot in slots]
         if self._guard:
-            segments = self._guard.settled(segments, (slots[position] for position in matched_by), left_out)
+            segments = self._guard.settled(segments, [slot for slot in slots if slot.rules or slot.left_out], left_out)
         return SegmentSet(segments, left_out, self._rules, matched_by, tuple(self._warnings.said))
 
     def _matching(self, rule: Rule) -> list[Slot]:

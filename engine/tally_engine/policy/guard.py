@@ -1,9 +1,10 @@
 """Keeping a request valid whatever the rules say. Each time that goes against a rule, there is a warning."""
 
 from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 
-from tally_engine.assembly.segment import Reduction, Segment, standing
+from tally_engine.assembly.segment import Reduction, Segment, altered, standing
 from tally_engine.chat.conversation import Conversation
 from tally_engine.chat.costs.meter import Meter
 from tally_engine.chat.dependencies import Bond, Dependency, dependencies
@@ -40,21 +41,25 @@ class Guard:
             self._keep_whole(slot)
             if self._is_required(slot):
                 self._keep_pinned(slot)
-        if left_out := [slot for slot in changed if slot.left_out]:
-            self._leave_out_together(left_out, {slot.segment.id: slot for slot in slots})
+        if left_out := any(slot.left_out for slot in slots):
+            with _as_parts(slots) as parts:
+                self._leave_out_together([slot for slot in parts.values() if slot.left_out], parts)
+                self._keep_first_asker(list(parts.values()))
         if self._conversation._source.dialect.user_first and any(not rule.is_forced for rule in self._rules):
             self._keep_askers(slots)
         forced = {number for number, rule in enumerate(self._rules) if rule.is_forced}
         is_forced = bool(forced) and any(not forced.isdisjoint(slot.rules) for slot in changed)
         unpinned = (s for s in changed if s.original.priority is Priority.PINNED is not s.segment.priority)
-        # Without any system message, a provider makes one of its own for the tools.
-        bare = (s for s in slots if s.segment.kind is Kind.PASSAGE and s.segment.age is None and not s.segment.needs)
-        return not (is_forced or left_out or any(unpinned) or any(bare))
+        return not (is_forced or left_out or any(unpinned))
 
     def settled(
-        self, segments: Sequence[Segment], changed: Iterable[Slot], left_out: Container[int]
+        self, segments: Sequence[Segment], changed: Sequence[Slot], left_out: Container[int]
     ) -> Sequence[Segment]:
-        return settled(self._conversation, segments, (slot.segment.message for slot in changed), left_out, self._askers)
+        setup = (slot for slot in changed if slot.segment.age is None and slot.segment.message is not None)
+        # A forced rule leaves the framing alone, so that pairs which were stored with one still recompute.
+        reframes = any(not self._is_forced(slot, key) for slot in setup for key in ("left_out", "priority"))
+        numbers = (slot.segment.message for slot in changed)
+        return settled(self._conversation, segments, numbers, left_out, self._askers, reframes=reframes)
 
     def allowed(self, slot: Slot, reduction: Reduction) -> Reduction | None:
         """`reduction`, with what the conversation knows of the segment. None if the provider lets nothing change it."""
@@ -162,12 +167,25 @@ class Guard:
             if slot.left_out and slot is not cause:
                 self._overruled(cause, "left_out", f"{cause.segment.role} is left out together with its call or result")
 
+    def _keep_first_asker(self, slots: Sequence[Slot]) -> None:
+        """Where a request must begin with the user, a reply that could come first needs the message that it answers."""
+        if not self._conversation._source.dialect.user_first:
+            return
+        by_message = _by_message(slots)
+        for reply in self._layout.outline.replies:
+            asker = by_message.get(reply.asked_by, []) if reply.asked_by is not None else []
+            if any(not slot.left_out and slot.segment.priority is Priority.PINNED for slot in asker):
+                return
+            stays = any(not slot.left_out for member in reply.members for slot in by_message[member])
+            warning = (
+                "a user's message is not left out while a reply to it stays, since the request must begin with one"
+            )
+            if stays and asker and all(slot.left_out for slot in asker):
+                asker[0].left_out = not self._overruled(asker[0], "left_out", warning)
+
     def _keep_askers(self, slots: Sequence[Slot]) -> None:
         """Where a request must begin with the user, what they wrote stays for as long as a round that answers it."""
-        by_message: dict[int | None, list[Slot]] = {}
-        for slot in slots:
-            if not slot.left_out:
-                by_message.setdefault(slot.segment.message, []).append(slot)
+        by_message = _by_message(slot for slot in slots if not slot.left_out)
         for asker, reply, last in earlier_rounds(self._layout.outline):
             own, round_ = (
                 [slot for member in members for slot in by_message.get(member, ())]
@@ -184,6 +202,31 @@ class Guard:
                     own[0], "priority", "a user's message stays for as long as a tool round that answers it"
                 )
                 own[0].change(priority=best.priority, score=best.score)
+
+
+@contextmanager
+def _as_parts(slots: Sequence[Slot]) -> Iterator[dict[str | None, Slot]]:
+    """By id, a slot for each part. Where only passages are left of one, they follow what is done to its slot."""
+    parts = {slot.segment.id: slot for slot in slots if slot.segment.origin is None}
+    split: dict[str, list[Slot]] = {}
+    for slot in slots:
+        if (origin := slot.segment.origin) and origin.id not in parts:
+            split.setdefault(origin.id, []).append(slot)
+    for name, own in split.items():
+        whole = altered(own[0].original, id=name)
+        parts[name] = Slot(whole, whole, all(slot.left_out for slot in own), own[0].rules)
+    yield parts
+    for name, own in split.items():
+        if parts[name].left_out != all(slot.left_out for slot in own):
+            for slot in own:
+                slot.left_out = parts[name].left_out
+
+
+def _by_message(slots: Iterable[Slot]) -> dict[int | None, list[Slot]]:
+    by_message: dict[int | None, list[Slot]] = {}
+    for slot in slots:
+        by_message.setdefault(slot.segment.message, []).append(slot)
+    return by_message
 
 
 def _put_back(named: Slot, needed: Slot, bond: Bond) -> str:

@@ -27,7 +27,7 @@ def split(whole: Slot, earlier: Sequence[Slot], found: Sequence[Found]) -> tuple
         return [whole, *earlier], []
     stops, removed = [match.stop for match in found], list(accumulate((m.stop - m.start for m in found), initial=0))
     new = [
-        (Slot(passage := _passage(segment, text[match.start : match.stop], number), passage, whole.left_out), match)
+        (_slot(whole, _passage(segment, text[match.start : match.stop], number)), match)
         for number, match in enumerate(found, len(earlier) + 1)
     ]
     places = [*zip(offsets, earlier, strict=True), *((match.start, slot) for slot, match in new)]
@@ -45,6 +45,10 @@ def split(whole: Slot, earlier: Sequence[Slot], found: Sequence[Found]) -> tuple
         data = rest[start : _offset(slot)] + slot.segment.data + rest[_offset(slot) : stop]
         slot.change(data=data, needs=segment.needs, overhead=0 if slot is not passages[0] else segment.overhead)
     return passages, new
+
+
+def _slot(whole: Slot, passage: Segment) -> Slot:
+    return Slot(passage, passage, whole.left_out, whole.rules.copy() if whole.left_out else [])
 
 
 def _passage(segment: Segment, data: bytes, number: int) -> Segment:

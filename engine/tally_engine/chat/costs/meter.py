@@ -61,6 +61,10 @@ class Meter:
             overhead += max(0, self._allowed(part.allowance) - self._counter.count(part.text))
         return part.text, overhead
 
+    def result_wrapping(self, part: Part) -> int:
+        """What a result costs besides its blocks, if `part` is the first of one."""
+        return self._wrapping(part) if part.kind is Kind.TOOL_RESULT else 0
+
     def _declaration(self, tool: Tool) -> tuple[str, int]:
         facts = self._facts
         if facts.family is Family.CLAUDE:
