@@ -1,6 +1,7 @@
 """The figures that stand beside the budget for a conversation or a wire, each with how it is known."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 
 from tally_engine.wording import plural
 from tally_screens.model.conversation import ConversationState
@@ -33,6 +34,7 @@ def totals(listing: Listing) -> dict[str, object]:
     if conversation := listing.conversation:
         names = ("format", "model", "label", "reasons", "provider_tokens")
         known |= {name: getattr(conversation, name) for name in names} | {"unread": dict(conversation.unread)}
+        known["error"] = conversation.error and asdict(conversation.error)
     if wire := listing.wire:
         known["wire"] = {"parts": wire.parts, "tokens": wire.tokens, "difference": wire.difference}
     return known
@@ -41,6 +43,8 @@ def totals(listing: Listing) -> dict[str, object]:
 def facts(listing: Listing, state: ConversationState | None) -> Iterator[str]:
     if state and state.conversation:
         yield from _subject(listing, state)
+        if error := state.conversation.error:
+            yield f"9 in 10 such estimates within {error.p90:.0%}"
         if reported := provider_count(state):
             yield reported
         if unread := state.conversation.unread:
@@ -62,6 +66,11 @@ def provider_count(state: ConversationState) -> str | None:
 def assumptions(state: ConversationState | None) -> Iterator[str]:
     if state and state.conversation:
         yield from state.conversation.reasons
+        if error := state.conversation.error:
+            yield (
+                f"Against the provider's counts, such estimates were off by {error.median:.1%} at the median. "
+                f"Nine in ten were within {error.p90:.1%}, and one in twenty was over {error.undercount:.1%} too low."
+            )
         if state.conversation.cost(1):
             yield "The cost is that of what fits, as uncached input at the list price."
     if state and state.log and state.log.sides:

@@ -113,6 +113,9 @@ class TallyApp(App[str]):
             return
         if message.watched:
             self.watcher.follow(message.watched)
+        if message.request.what_if.replaces and self.workspace.policy_text != message.policy_text:
+            parts = " and ".join(message.request.what_if.replaces)
+            say(self, f"The policy's file has changed, but your unsaved {parts} stand in place of its own.", bad=True)
         self.workspace.answered, self.workspace.policy_text = message.request, message.policy_text
         self.workspace.awaited_since = None if message.request is self.workspace.request else time.monotonic()
         self._show(snapshot)

@@ -105,10 +105,8 @@ class Exporter:
         def draft(session: Session) -> Outputs:
             if is_own and session.disk.read(path) != seen:
                 raise InputError(f"{shown(path)} has just changed, so nothing was saved; look, and save again")
-            replaceable = frozenset([path] if is_own else [])
-            return Outputs(
-                {path: saved_text(session, self._what_if, path)}, replaceable, save_warnings(session, self._what_if)
-            )
+            replaceable, data = frozenset([path] if is_own else []), saved_text(session, self._what_if, path)
+            return Outputs({path: data}, replaceable, list(save_warnings(session, self._what_if, data)))
 
         self._write(draft, partial(self._reopen, after_saving(old, path), then), agreed=is_own)
 

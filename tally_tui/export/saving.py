@@ -2,6 +2,7 @@
 
 import codecs
 import os
+from collections.abc import Iterator
 from dataclasses import replace
 from glob import escape
 from pathlib import Path
@@ -40,12 +41,16 @@ def after_saving(invocation: Invocation, path: Path) -> Invocation:
     return Invocation((str(path),), proof=invocation.proof)
 
 
-def save_warnings(session: Session, what_if: Policy) -> list[str]:
-    if session.inputs.conversation and any(
-        rule.when.names_one for rule in (*what_if.rules, *session.invocation.policy.rules)
-    ):
-        return ["A change to one message follows its position. For other requests, use “all like it” under e."]
-    return []
+def save_warnings(session: Session, what_if: Policy, saved: bytes) -> Iterator[str]:
+    """What to know of the file's new content."""
+    inputs, settings = session.inputs, tomlkit.parse(saved.decode("utf-8-sig"))
+    if inputs.conversation and any(rule.when.names_one for rule in (*what_if.rules, *session.invocation.policy.rules)):
+        yield "A change to one message follows its position. For other requests, use “all like it” under e."
+    if inputs.conversation and settings.get("extends") == USUAL_PRESET and "reserve" not in settings:
+        yield f"It extends {USUAL_PRESET}, which leaves no room for the answer. Remove that line to make room."
+    if what_if.replaces and "replaces" in settings:
+        parts = " and ".join(settings["replaces"])
+        yield f"You changed inherited {parts}, so the file now has its own copy of them all."
 
 
 def _is_policy_file(invocation: Invocation, path: Path) -> bool:

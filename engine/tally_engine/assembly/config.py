@@ -86,6 +86,8 @@ class FitConfig:
     notice: Segment | None = field(repr=False)
     #: What the notice may take besides, to tell what the dropped history did.
     notice_room: int = field(repr=False)
+    #: The provider's count of the previous call over our estimate of it. What that call had is scaled by this.
+    scale: Fraction | None = field(repr=False)
     #: What a `tally-plan v4` names its policy by.
     policy_hash: str | None = field(repr=False, compare=False)
 
@@ -105,6 +107,7 @@ class FitConfig:
         step_share: Fraction | None = None,
         notice: Segment | None = None,
         notice_room: int = 0,
+        scale: Fraction | None = None,
         policy_hash: str | None = None,
     ) -> None:
         if not isinstance(counter, Counter):
@@ -127,6 +130,7 @@ class FitConfig:
             step_share=step_share,
             notice=notice,
             notice_room=notice_room,
+            scale=scale,
             policy_hash=policy_hash,
         )
         self._check_budget()
@@ -180,5 +184,6 @@ def with_limit(config: FitConfig, limit: int) -> FitConfig:
         floors=config.floors,
         notice=config.notice,
         notice_room=config.notice_room,
+        scale=config.scale,
         policy_hash=config.policy_hash,
     )

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from heapq import heappop, heappush
+from math import ceil
 
+from tally_engine.assembly.calibration import corrections
 from tally_engine.assembly.config import AnyLimitConfig, FitConfig, with_limit
 from tally_engine.assembly.joining import joints
 from tally_engine.assembly.lineup import Lineup, Queue
@@ -69,23 +71,33 @@ def _fit_prepared(config: FitConfig, prepared: Prepared) -> Plan:
         if pool not in config.pools:
             index = next(index for index, segment in enumerate(prepared) if segment.pool == pool)
             raise ConfigError(f"segment {index} ({prepared[index].role}): {unknown('pool', pool, config.pools)}")
-    return _fit_joined(config, prepared, counts, lineup) if lineup.passages else _fit(config, prepared, counts, lineup)
+    adds_up = not lineup.passages and config.scale is None
+    return _fit(config, prepared, counts, lineup) if adds_up else _fit_adjusted(config, prepared, counts, lineup)
 
 
-def _fit_joined(config: FitConfig, prepared: Prepared, counts: Counts, lineup: Lineup) -> Plan:
-    """Passages are joined again when they are sent, and it is the joined text that must fit."""
-    count = cache(counts.count)
-    unbounded = replace(
-        with_limit(config, lineup.window.demand), pools=dict.fromkeys(config.pools, lineup.window.demand), floors={}
-    )
-    whole = sum(joints(_fit(unbounded, prepared, counts, lineup), count).values())
+def _fit_adjusted(config: FitConfig, prepared: Prepared, counts: Counts, lineup: Lineup) -> Plan:
+    """Passages are joined again when they are sent, and a bill corrects estimates. It is that total which must fit."""
+    count, demand = cache(counts.count), lineup.window.demand
+
+    def adjusted(plan: Plan) -> Outcome:
+        outcome = replace(plan._outcome, joints=joints(plan, count))
+        if config.scale is None:
+            return outcome
+        shares = corrections(Plan(plan.config, prepared, outcome), config.scale)
+        both = {index: outcome.joints.get(index, 0) + share for index, share in shares.items()}
+        return replace(outcome, joints={**outcome.joints, **both}, correction=sum(shares.values()))
+
+    unbounded = replace(with_limit(config, demand), pools=dict.fromkeys(config.pools, demand), floors={})
+    whole = adjusted(_fit(unbounded, prepared, counts, lineup))
+    gain = sum(whole.joints.values())
 
     def attempt(allowance: int) -> Attempt:
-        plan = _fit(with_limit(config, allowance), prepared, counts, lineup)
-        plan = Plan(config, prepared, replace(plan._outcome, joints=joints(plan, count), whole_joints=whole))
+        outcome = adjusted(_fit(with_limit(config, allowance), prepared, counts, lineup))
+        plan = Plan(config, prepared, replace(outcome, whole_joints=gain))
         return Attempt(allowance, plan, plan.used)
 
-    return tighten(attempt, config.input_limit, config.input_limit - whole).plan
+    start = ceil(config.input_limit / min(config.scale or 1, 1)) - (gain - whole.correction)
+    return tighten(attempt, config.input_limit, start).plan
 
 
 def _fit(config: FitConfig, prepared: Prepared, counts: Counts, lineup: Lineup) -> Plan:

@@ -51,8 +51,10 @@ class Lineup:
         #: The indexes of the segments that have a reduction, and those of them that have a cap.
         self.reducible = {index for index, segment in enumerate(segments) if segment.reduction or segment.shorter}
         self.capped = [i for i in sorted(self.reducible) if (r := segments[i].reduction) and r.cap is not None]
-        #: By lag. `reducing` keeps them here, so that they last as long as the lineup.
+        #: `reducing` keeps these here, so that they last as long as the lineup: a reducer by lag, and what they share.
         self.reducers: dict[int, Any] = {}
+        self.offers: dict[object, Any] = {}
+        self.names: dict[object, tuple[bytes, ...]] = {}
 
         #: The place of each segment's victim, or None for a pinned segment.
         self.places: list[int | None] = [None] * len(segments)

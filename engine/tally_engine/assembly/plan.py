@@ -50,6 +50,8 @@ class Outcome:
     #: By index, what a row gains or loses where passages are joined, and the sum of that if nothing is lost.
     joints: Mapping[int, int] = field(default_factory=dict)
     whole_joints: int = 0
+    #: The part of `joints` that brings estimates to the provider's count.
+    correction: int = 0
 
     @property
     def squeezes(self) -> list[Squeeze]:

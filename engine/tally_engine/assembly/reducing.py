@@ -2,8 +2,8 @@
 
 import threading
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from tally_engine.assembly.config import FitConfig
@@ -35,7 +35,6 @@ class Reducer:
     def __init__(self, segments: Sequence[Segment], counts: Counts, lineup: Lineup, lag: int) -> None:
         self._segments, self._counts, self._lineup, self._lag = segments, counts, lineup, lag
         self._offered: dict[int, list[tuple[Step, Cut]]] = {}
-        self._indexed: dict[int, Cut | None] = {}
         #: The names in the segments from `_walked` on.
         self._newer: set[bytes] = set()
         self._walked = len(segments)
@@ -67,20 +66,11 @@ class Reducer:
     def offered(self, index: int) -> list[tuple[Step, Cut]]:
         """The steps that it offers for lack of room. Each leaves less than the one before."""
         if index not in self._offered:
-            offers: list[tuple[Step, Cut]] = []
-            size = (self.capped(index) or self._whole(index)).tokens
-            for step in self._steps(index):
-                cut = (
-                    self._index(index)
-                    if step.form is INDEX
-                    else self._cut(index, step.form, self._as_of_then(index).least)
-                )
-                # Whatever could be JSON stays JSON.
-                is_rival = bool(offers) and step.form is ENDS and offers[-1][0].form is JSON
-                if cut and cut.tokens < size and not is_rival:
-                    offers.append((step, cut))
-                    size = cut.tokens
-            self._offered[index] = offers
+            with self._lock:
+                # A name is listed where it last stood, so an index needs all that is newer first.
+                while index < self._walked and any(step.form is INDEX for step in self._steps(index)):
+                    self._walk_back()
+                self._offer(index)
         return self._offered[index]
 
     def smallest(self, index: int, is_beside_newest: bool) -> int:
@@ -130,21 +120,9 @@ class Reducer:
             reduction = reduction.younger
         return reduction
 
-    def _steps(self, index: int) -> Iterator[Step]:
-        reduction = self._as_of_then(index)
-        stage = Severity.POINTER, -1
-        forms = list(reduction.forms)
-        if JSON in forms and ENDS in forms and forms.index(ENDS) < forms.index(JSON):
-            forms.insert(forms.index(ENDS), forms.pop(forms.index(JSON)))
-        if JSON in forms and ENDS not in forms and self._segments[index].kind is not Kind.TOOL_CALL:
-            forms.insert(forms.index(JSON) + 1, ENDS)
-        for form in forms:
-            if form.severity > stage[0]:
-                stage = form.severity, 0
-            elif not (form.shrinks and stage[0] is Severity.EXCERPT):
-                stage = stage[0], stage[1] + 1
-            if form.severity < Severity.INDEX or not self._is_newest(index):
-                yield Step(stage, form)
+    def _steps(self, index: int) -> tuple[Step, ...]:
+        is_call = self._segments[index].kind is Kind.TOOL_CALL
+        return _steps(self._as_of_then(index).forms, is_call, self._is_newest(index))
 
     def _is_newest(self, index: int) -> bool:
         """Whether it is a result that the model had not seen yet."""
@@ -164,7 +142,7 @@ class Reducer:
         segment, counts = self._segments[index], self._counts
         superseded = self._superseded(index) if form.severity is Severity.POINTER else None
         allowance, target = self._reduction(index).allowance, target if form.shrinks else 0
-        if form.shrinks and target >= counts.tokens[index]:
+        if (form.shrinks and target >= counts.tokens[index]) or (form.severity is Severity.POINTER and not superseded):
             return None
         text = Text(
             segment.data,
@@ -187,28 +165,66 @@ class Reducer:
             return "the file is read again later"
         return f"the same as the later {_subject(copy)}"
 
-    def _index(self, index: int) -> Cut | None:
-        """A name is listed where it last stood, so the newer indexes must be made first."""
-        with self._lock:
-            while index not in self._indexed:
-                self._walk_back()
-            return self._indexed[index]
+    def _offer(self, index: int) -> list[tuple[Step, Cut]]:
+        if index not in self._offered:
+            steps, least = self._steps(index), self._as_of_then(index).least
+            has_index = any(step.form is INDEX for step in steps)
+            newer = frozenset(self._newer.intersection(self._names(index, None)) if has_index else ())
+            # Most segments offer the same whatever the lag, so all reducers of a lineup share their offers.
+            key = index, steps, self._is_newest(index), least, self._superseded(index), newer
+            if key not in self._lineup.offers:
+                self._lineup.offers[key] = self._offers(index, steps, least, newer)
+            self._offered[index] = self._lineup.offers[key]
+        return self._offered[index]
+
+    def _offers(self, index: int, steps: Sequence[Step], least: int, newer: frozenset[bytes]) -> list[tuple[Step, Cut]]:
+        offers: list[tuple[Step, Cut]] = []
+        size = (self.capped(index) or self._whole(index)).tokens
+        for step in steps:
+            cut = self._cut(index, step.form, least, newer if step.form is INDEX else frozenset())
+            # Whatever could be JSON stays JSON.
+            is_rival = bool(offers) and step.form is ENDS and offers[-1][0].form is JSON
+            if cut and cut.tokens < size and not is_rival:
+                offers.append((step, cut))
+                size = cut.tokens
+        return offers
 
     def _walk_back(self) -> None:
         """Go one segment further back, and add the names that its smallest form but `clear` holds."""
         index = self._walked = self._walked - 1
-        data, cut = self._segments[index].data, None
+        cut = None
         if self.is_new(index):
             return
         if index in self._lineup.reducible:
-            if any(step.form is INDEX for step in self._steps(index)):
-                self._indexed[index] = self._cut(index, INDEX, 0, frozenset(self._newer.intersection(self.names(data))))
-            cuts = (cut for step, cut in reversed(self.offered(index)) if step.form is not CLEAR)
-            cut = next(cuts, None) or self.capped(index)
-        self._newer.update(self.names(cut.apply(data) if cut else data))
+            cuts = [cut for step, cut in self._offer(index) if step.form is not CLEAR]
+            cut = cuts[-1] if cuts else self.capped(index)
+        self._newer.update(self._names(index, cut))
+
+    def _names(self, index: int, cut: Cut | None) -> tuple[bytes, ...]:
+        if (names := self._lineup.names.get((index, cut))) is None:
+            data = self._segments[index].data
+            names = self._lineup.names[index, cut] = self.names(cut.apply(data) if cut else data)
+        return names
 
     def names(self, data: bytes) -> tuple[bytes, ...]:
         return self._counts.results.recall((names_in, data), 3 * len(data), names_in, data)
+
+
+@lru_cache(maxsize=256)
+def _steps(allowed: tuple[Form, ...], is_call: bool, is_newest: bool) -> tuple[Step, ...]:
+    stage, forms, steps = (Severity.POINTER, -1), list(allowed), []
+    if JSON in forms and ENDS in forms and forms.index(ENDS) < forms.index(JSON):
+        forms.insert(forms.index(ENDS), forms.pop(forms.index(JSON)))
+    if JSON in forms and ENDS not in forms and not is_call:
+        forms.insert(forms.index(JSON) + 1, ENDS)
+    for form in forms:
+        if form.severity > stage[0]:
+            stage = form.severity, 0
+        elif not (form.shrinks and stage[0] is Severity.EXCERPT):
+            stage = stage[0], stage[1] + 1
+        if form.severity < Severity.INDEX or not is_newest:
+            steps.append(Step(stage, form))
+    return tuple(steps)
 
 
 def _reduced(form: Form, text: Text, allowance: int) -> tuple[Cut | None]:

@@ -156,7 +156,7 @@ def _check_written(
         return
     segments = prepare(written.segments, reuse=plan.segments)
     tokens = sum(segments.counts(config.counter)) + sum(segment.overhead for segment in segments)
-    if tokens > config.input_limit:
+    if tokens + plan._outcome.correction > config.input_limit:
         raise InvalidRequestError(
             f"with the framing of segments that were left out, the fitted request would take "
             f"{tokens} tokens, more than the input limit of {config.input_limit}"

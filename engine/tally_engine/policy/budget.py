@@ -36,6 +36,8 @@ def config_for(policy: Policy, counter: Counter, conversation: "Conversation | N
     _check_floors(policy, None)
     with located(policy.places.get("reserve") or policy.places.get("window")):
         fixed = margin if isinstance(margin, int) else 0
+        if answer < window <= answer + fixed:
+            raise ConfigError(f"the margin ({fixed:,}) leaves no room for input in the window ({window:,})")
         config = FitConfig(
             counter,
             window,

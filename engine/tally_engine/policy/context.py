@@ -20,6 +20,7 @@ from tally_engine.counting.counter import Counter
 from tally_engine.cuts import own
 from tally_engine.errors import ConfigError, InputError, InvalidRequestError
 from tally_engine.policy.arranging import Arranger
+from tally_engine.policy.billing import Bill, calibrated
 from tally_engine.policy.budget import check_pools, config_for, holds_answer, undeclared
 from tally_engine.policy.policy import Policy
 from tally_engine.policy.result import FitResult
@@ -118,11 +119,13 @@ class Context:
             policy = self._with_change(policy, change, segment)
         return policy
 
-    def _fit(self, policy: Policy, progress: Progress | None = None) -> FitResult:
+    def _fit(self, policy: Policy, progress: Progress | None = None, bill: Bill | None = None) -> FitResult:
         config, arranged = self.config(policy), self._arranged(policy.rules, progress)
         _check_pools(policy, arranged)
         arranged.present.counts(config.counter, progress)
-        self._latest, wire = arranged.present, None
+        self._latest, wire, doubt = arranged.present, None, None
+        if bill is not None:
+            config, doubt = calibrated(config, arranged.present, bill, has_margin=policy.margin is not None)
         if measure(arranged.present, config.counter)[1].reducible:
             config = replace(config, policy_hash=_hash(policy, config, arranged.segments))
         if self.conversation is not None:
@@ -137,7 +140,7 @@ class Context:
             plan = wire.plan
         else:
             plan = fit_with(config, arranged.present)
-        return FitResult(plan, arranged.segments, wire, policy, self, arranged.is_safe)
+        return FitResult(plan, arranged.segments, wire, policy, self, arranged.is_safe, doubt)
 
     def _try(self, policy: Policy) -> FitResult:
         """A fit that leaves this context as it is."""

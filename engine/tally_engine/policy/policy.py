@@ -9,17 +9,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from tally_engine.assembly.config import COMPAT_0_8, Quotas
-from tally_engine.assembly.plan import Fitted
+from tally_engine.assembly.plan import Fitted, Plan
 from tally_engine.assembly.prepared import Prepared
 from tally_engine.assembly.segment import Segment
 from tally_engine.counters import load_counter, parse_counter
 from tally_engine.counting.counter import Counter
 from tally_engine.errors import ConfigError, TallyWarning
 from tally_engine.policy import settings
+from tally_engine.policy.billing import Bill
 from tally_engine.policy.rule import Rule, merged
 from tally_engine.policy.settings import Settings, setting
 from tally_engine.reading.tables import FieldError
-from tally_engine.values import Strategy, StrategyName, to_bytes
+from tally_engine.values import Strategy, StrategyName, check_whole, to_bytes
 from tally_engine.wording import unknown
 
 if TYPE_CHECKING:
@@ -39,6 +40,8 @@ class FitOptions(TypedDict, total=False):
     model: str | None
     counter: str | Path | Counter | None
     format: str | None
+    last_input: int | None
+    last_plan: "Plan | None"
 
 
 def _margin(value: object) -> int | str:
@@ -123,7 +126,11 @@ class Policy(Settings):
             raise FieldError("limit", "give window or limit, not both")
         if not all(isinstance(rule, Rule) for rule in self.rules):
             raise ConfigError("rules must be Rule values")
-        vars(self).update(pools=Quotas(self.pools), floors=Quotas(sorted(self.floors.items())), rules=tuple(self.rules))
+        pools, floors = (
+            [(name, settings.tokens(size) if isinstance(size, str) else size) for name, size in sizes.items()]
+            for sizes in (self.pools, self.floors)
+        )
+        vars(self).update(pools=Quotas(pools), floors=Quotas(sorted(floors)), rules=tuple(self.rules))
 
     def __getstate__(self) -> dict[str, Any]:
         return {own.name: getattr(self, own.name) for own in fields(self)}
@@ -175,14 +182,23 @@ class Policy(Settings):
         `format` insists on a request's format. Messages and counts are remembered by content, so the next call of a
         conversation costs little. The request is never changed.
 
+        `last_input` is the whole input that the provider reported for the previous call, and `last_plan` is the plan of
+        that call. With them, only what was added since is estimated.
+
         If what is pinned in a request is too large, that is a `CannotFitError`. A rule that could not be applied as
         it is written gives a `TallyWarning` or, where no valid request would result, a `ConfigError`.
         """
         overrides: dict[str, Any] = dict(options)
-        format = overrides.pop("format", None)
+        format, billed, last_plan = (overrides.pop(name, None) for name in ("format", "last_input", "last_plan"))
         policy = Policy(**overrides).over(self) if overrides else self
         counter = self._counter if policy.counter == self.counter else policy._counter
-        result = self._contexts.of(request, format, policy.model, counter).fit(policy)
+        context = self._contexts.of(request, format, policy.model, counter)
+        if billed is not None:
+            check_whole("last_input", billed)
+            if context.conversation is None:
+                raise ConfigError("last_input needs a request, since plain segments do not tell what is new")
+        with context._blaming_a_rule(policy):
+            result = context._fit(policy, bill=None if billed is None else Bill(billed, last_plan))
         output = result.output()
         for warning in (*result.segments.warnings, *result.output_warnings, *_doubts(result)):
             warnings.warn(warning, TallyWarning, stacklevel=2)
@@ -251,6 +267,7 @@ class Policy(Settings):
 def _doubts(result: "FitResult") -> Iterator[str]:
     """What a screen would show, and a program must be told."""
     policy, conversation = result.policy, result.context.conversation
+    yield from filter(None, [result._doubt])
     if conversation is None:
         if result.plan.overflow:
             yield "what is pinned is over the input limit, so the segments do not fit"

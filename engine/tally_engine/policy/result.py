@@ -30,6 +30,8 @@ class FitResult:
     policy: Policy
     context: "Context" = field(repr=False)
     _is_safe: bool = field(repr=False)
+    #: Why the provider's last count was not used.
+    _doubt: str | None = field(default=None, repr=False)
 
     def output(self) -> Any:
         """The request that is sent or, for segments, a list of those that entered.

@@ -22,11 +22,15 @@ _RULE_TABLES = ("rule", "override")
 
 def rewritten(file: "PolicyFile", layer: Policy, extends: str | None) -> str:
     text, old = file.toml.text.replace("\r\n", "\n"), file.layer
-    document: Any = tomlkit.parse(text)
+    # The top is changed by itself, or a new key would part the first table from the comment above it.
+    (_, top), *tables = TomlFile(text).sections()
+    settings = tomlkit.parse(top.rstrip() + "\n" * bool(top.strip()))
     if extends is not None:
-        document["extends"] = _item(extends)
+        settings["extends"] = _item(extends)
     folder = file.path.parent if file.path else None
-    _update(document, _settings(old, folder), _settings(layer, folder))
+    _update(settings, _settings(old, folder), _settings(layer, folder))
+    gap = top[len(top.rstrip()) + 1 :] if top.strip() else top or "\n" * bool(settings and tables)
+    document = tomlkit.parse("".join([tomlkit.dumps(settings), gap, *(table for _, table in tables)]))
     _update_pools(document, _pools(old), _pools(layer))
     text = tomlkit.dumps(document)
     if old.rules != layer.rules:
