@@ -116,3 +116,45 @@ def test_with_nothing_to_open_and_no_terminal_a_sample_is_shown(run):
     assert "1,126 of 1,280 used" in outcome.out
     assert "this is the sample support-bot" in outcome.err
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("name", ["agent", "chat", "clear-results", "drop-oldest"])
+def test_a_preset_can_be_copied_into_a_file(run, name):
+    write({"mine.toml": run("policy", "show", name).out})
+    assert Policy.load("mine.toml") == Policy.load(name)
+    assert name in run("policy").out
+
+
+def test_a_path_named_policy_is_still_an_input(run):
+    write({"policy": "Refunds take five days."})
+    assert "policy is taken as the path" in run("policy", "--window", 0).err
+
+
+def test_pack_says_what_a_preset_would_keep_and_what_it_reduced(run):
+    assert "note: --policy agent would keep" in run("pack", REQUEST, "--window", 3000).err
+    reduced = run("pack", REQUEST, "--limit", 3000, "--policy", "agent").err
+    assert "reduced (" in reduced
+    assert "would keep" not in reduced
+
+
+def test_a_reduced_pair_is_recomputed_and_compared(run):
+    flags = [REQUEST, "--limit", 3000, "--policy", "agent"]
+    write({"v4.txt": run("fit", *flags).out, "d.txt": run("digest", *flags).out, "v3.txt": run("fit", *flags[:3]).out})
+    assert run("verify", "v4.txt", "d.txt", *flags, "--json").json["recomputed"] is True
+    other = run("verify", "v4.txt", "d.txt", *flags[:-1], "clear-results")
+    assert (other.status, "policy" in other.out + other.err) == (1, True)
+    forms = {row["form"] for row in run("fit", *flags, "--json").json["segments"] if "form" in row}
+    assert forms
+    assert all(form in run("diff", "v3.txt", "v4.txt").out for form in forms)
+
+
+def test_an_estimate_comes_with_its_measured_error(run):
+    write({"q.json": json.dumps({"model": "gpt-4o", "messages": [{"role": "user", "content": "Hi"}]})})
+    assert run("fit", "q.json", "--json").json["error"] is None
+    error = run("fit", "q.json", "--json", "--model", "claude-sonnet-4-5").json["error"]
+    assert 0 < error["median"] < error["p90"] < 0.2
+    assert f"within {error['p90']:.0%}" in run("show", "q.json", "--model", "claude-sonnet-4-5").out
+
+
+def test_a_margin_that_leaves_no_room_is_named(run):
+    assert "the margin (9,000) leaves no room" in run("fit", REQUEST, "--window", 4000, "--margin", 9000).err

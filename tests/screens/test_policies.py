@@ -145,3 +145,26 @@ async def test_a_file_saved_in_another_folder_keeps_roles_and_changes(folder, ru
         await terminal.type("out/tally.toml")
     assert run("fit", "out/tally.toml").out == report
     assert subprocess.check_output([sys.executable, "-c", terminal.app.clipboard]).decode() == report
+
+
+async def test_one_key_applies_the_preset_that_would_keep_more(folder):
+    async with opened(REQUEST, "--window", 3000, size=(160, 48)) as terminal:
+        assert "would keep" in terminal.text
+        before = len(terminal.plan.dropped)
+        await terminal.press("A")
+        assert len(terminal.plan.dropped) < before
+        assert "would keep" not in terminal.text
+        reduced = next(row for row in terminal.plan.truncated if row.form)
+        await terminal.press("slash")
+        await terminal.type(reduced.segment.id)
+        assert reduced.form in terminal.pane("#why")
+        assert "[tally: " in terminal.text
+        await terminal.press("s", "enter")
+    assert 'extends = "agent"' in Path("tally.toml").read_text()
+
+
+async def test_a_new_setting_is_not_written_under_the_comment_of_a_rule(folder):
+    write({"p.toml": RULES})
+    async with opened(REQUEST, "--policy", "p.toml", "--margin", 5) as terminal:
+        await terminal.press("s")
+    assert Path("p.toml").read_text() == RULES.replace("4500\n", "4500\nmargin = 5\n")

@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from tally_engine.assembly.segment import Segment
-from tally_engine.values import Action, Kind
+from tally_engine.values import Action
 
 if TYPE_CHECKING:
     from tally_engine.assembly.plan import Plan
@@ -20,7 +20,7 @@ def corrections(plan: "Plan", scale: Fraction) -> Mapping[int, int]:
     """By index, what rows gain or lose. Rows that were cut keep their counts, and the others make up for them."""
     present = (plan.rows[index] for index, action in enumerate(plan.actions) if action is not Action.DROPPED)
     old = [row for row in present if was_sent_before(row.segment)]
-    whole = [row for row in old if row.action is Action.KEPT and row.segment.kind is not Kind.NOTICE]
+    whole = [row for row in old if row.action is Action.KEPT]
     total = sum(row.tokens for row in whole)
     wanted = max(-total, round((scale - 1) * sum(row.tokens for row in old)))
     shares, passed, given = {}, 0, 0

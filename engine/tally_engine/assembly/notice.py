@@ -1,7 +1,7 @@
 """The row that tells the model that some of the history is gone, and what that history did."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -15,6 +15,9 @@ from tally_engine.values import Action, Kind
 
 _MOST_SEGMENTS_READ = 400
 _LONGEST_ARGUMENT = 120
+_WEIGHT_OF_A_CALL = 3
+#: A name that stood so many segments further back weighs half as much.
+_RECENT = 30
 _FIRST_STRING = re.compile(
     rb'"(?:\w*path|command|cmd|pattern|query|url)"\s*:\s*"((?:[^"\\]|\\.)*)"|:\s*"((?:[^"\\]|\\.)*)"'
 )
@@ -44,7 +47,15 @@ def filled_in(plan: Plan, room: int, reducer: Reducer) -> Plan:
     notice = altered(segments[last], data=segments[last].data + details, overhead=segments[last].overhead - room)
     change = counts.count(notice.data) - counts.tokens[last] - room
     outcome = plan._outcome
-    outcome = replace(outcome, joints={**outcome.joints, last: change}, whole_joints=outcome.whole_joints + change)
+    # A bill's correction of the notice shrinks with it.
+    share = outcome.joints.get(last, 0)
+    unused = share * change // (counts.tokens[last] + segments[last].overhead)
+    outcome = replace(
+        outcome,
+        joints={**outcome.joints, last: share + unused + change},
+        whole_joints=outcome.whole_joints + unused + change,
+        correction=outcome.correction + unused,
+    )
     return Plan(plan.config, with_last(plan.segments, notice), outcome)
 
 
@@ -67,7 +78,7 @@ def _details(
     calls = list(dict.fromkeys(_call(segment) for segment in dropped if segment.kind is Kind.TOOL_CALL))
     told = most_of(calls, lambda some: b"\nThe last calls in them:\n" + b"\n".join(reversed(some)), room * 2 // 5)
     known = {name for text in (*texts, told) for name in reducer.names(text)}
-    names = list(islice(_new_names(dropped, known, reducer), room))
+    names = _new_names(dropped, known, reducer)
     return most_of(names, lambda some: told + b"\nOther names in them: " + b" ".join(some), room) or told
 
 
@@ -79,12 +90,15 @@ def _call(segment: Segment) -> bytes:
     return f"{segment.tool or 'call'} {shown}".strip().encode(errors="replace")
 
 
-def _new_names(dropped: Iterable[Segment], known: set[bytes], reducer: Reducer) -> Iterator[bytes]:
-    for segment in (segment for segment in dropped if segment.kind is not Kind.THINKING):
+def _new_names(dropped: Iterable[Segment], known: set[bytes], reducer: Reducer) -> list[bytes]:
+    """The likeliest to be used again first: those that recur, that the model used itself, and that are recent."""
+    weights: dict[bytes, float] = {}
+    for distance, segment in enumerate(segment for segment in dropped if segment.kind is not Kind.THINKING):
+        weight = (_WEIGHT_OF_A_CALL if segment.kind is Kind.TOOL_CALL else 1) / (distance + _RECENT)
         for name in reducer.names(segment.data):
             if name not in known and not is_figure(name):
-                known.add(name)
-                yield name
+                weights[name] = weights.get(name, 0) + weight
+    return sorted(weights, key=lambda name: -weights[name])
 
 
 def _is_history(segment: Segment) -> bool:

@@ -16,6 +16,7 @@ from tally_engine.chat.editing import edited
 from tally_engine.chat.envelopes import settled
 from tally_engine.chat.json_values import path_name
 from tally_engine.chat.local import for_local_model, render
+from tally_engine.chat.notices import beside_question, notice_place
 from tally_engine.chat.objects import Document
 from tally_engine.chat.transcript import Speaker
 from tally_engine.chat.writing import check_evictions, edits, stale_thinking
@@ -119,11 +120,16 @@ def _written(
     stale = _stale_thinking(conversation, rows, entered)
     sent = {name: text for name, text in entered.items() if name not in stale} if stale else entered
     removed, changed = edits(document.json, source.dialect, source.layout.messages, rows, sent)
+    notice = source.dialect.user_message(entered[Kind.NOTICE].decode()) if Kind.NOTICE in entered else None
+    if notice and (place := notice_place(source.layout, source.dialect, set(removed))):
+        removed.remove(place)
+        changed[place], notice = notice, None
     if not is_safe:
         _check_written(conversation, edited(document.json, removed, changed), plan, entered, is_wire)
     if answer is not None:
         changed |= source.dialect.limit_output(document.json, answer)
-    return document.edited(removed, changed)
+    request = document.edited(removed, changed)
+    return request if notice is None else beside_question(request, source.layout, set(removed), notice)
 
 
 def _rows_and_texts(conversation: Conversation, plan: Plan) -> tuple[list[Segment], dict[Any, bytes]]:

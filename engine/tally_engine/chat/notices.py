@@ -1,12 +1,13 @@
 """The message that tells the model that some of the history is gone."""
 
 from collections.abc import Container, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tally_engine.assembly.segment import Segment
 from tally_engine.chat.costs.meter import Meter
-from tally_engine.chat.json_values import Path
-from tally_engine.chat.transcript import NOTICE, Message, Part, Speaker
+from tally_engine.chat.json_values import Object, Path
+from tally_engine.chat.rounds import Layout
+from tally_engine.chat.transcript import NOTICE, Dialect, Message, Part, Speaker
 from tally_engine.values import Kind, Priority, Strategy
 
 if TYPE_CHECKING:
@@ -16,15 +17,11 @@ if TYPE_CHECKING:
 def notice_row(conversation: "Conversation") -> Segment | None:
     """None where one more message from the user would break the request, or where it has a notice already."""
     source = conversation._source
-    placement = source.layout.placement
     if (
         source.dialect.alternates
         or source.is_local
         or any(m.parts[0].text.startswith(NOTICE) for m in source.layout.messages)
     ):
-        return None
-    # It would start a new exchange, whose first reply must then begin with thinking.
-    if source.dialect.thinking_first and len({path[:2] for path in placement.pinned}) > 1:
         return None
     envelope = Meter(source.facts, source.counter).envelope(
         Message((), Speaker.USER, "user", [Part((), Kind.USER, NOTICE)])
@@ -35,8 +32,31 @@ def notice_row(conversation: "Conversation") -> Segment | None:
     )
 
 
-def notice_place(messages: Sequence[Message], removed: Container[Path]) -> Path | None:
-    """The removed message in whose place it goes: if possible, one beside a message of the user's."""
+def notice_place(layout: Layout, dialect: Dialect, removed: Container[Path]) -> Path | None:
+    """The removed message in whose place it goes. None if it must be inserted beside the question instead."""
+    messages = layout.messages
+    # After the question it would begin a new exchange, whose first reply must then begin with thinking.
+    if dialect.thinking_first and len({path[:2] for path in layout.placement.pinned}) > 1:
+        messages = messages[: layout.outline.question or 0]
+    return _first_gap(messages, removed)
+
+
+def beside_question(request: Any, layout: Layout, removed: Container[Path], notice: Object) -> Any:
+    """`request`, which has lost what was `removed`, with one more message: after the question, unless that is last."""
+    question = layout.outline.question or 0
+    *keys, _ = layout.messages[question].path
+    before = (message.path for message in layout.messages[:-1][: question + 1])
+    return _inserted(request, keys, sum(list(path[:-1]) == keys and path not in removed for path in before), notice)
+
+
+def _inserted(value: Any, keys: Sequence[str | int], at: int, message: Object) -> Any:
+    if keys:
+        return {**value, keys[0]: _inserted(value[keys[0]], keys[1:], at, message)}
+    return type(value)([*value[:at], message, *value[at:]])
+
+
+def _first_gap(messages: Sequence[Message], removed: Container[Path]) -> Path | None:
+    """If possible, one beside a message of the user's."""
     gaps: list[Path] = []
     previous: Speaker | None = None
     is_open = False

@@ -8,7 +8,6 @@ from tally_engine.chat.dependencies import dependencies
 from tally_engine.chat.dialects.common import OUTPUT
 from tally_engine.chat.json_values import Path, canonical, loosely_parsed, path_name
 from tally_engine.chat.mending import REPLACEMENT, mends
-from tally_engine.chat.notices import notice_place
 from tally_engine.chat.passages import MARK
 from tally_engine.chat.reducible import is_reducible, replacement
 from tally_engine.chat.rounds import Layout
@@ -51,9 +50,6 @@ def edits(
                 passages.append((message, part))
     for path in broken:
         changed.update(mends(*_value_at(document, path)))
-    if Kind.NOTICE.value in entered and (place := notice_place(messages, set(removed))):
-        removed.remove(place)
-        changed[place] = dialect.user_message(entered[Kind.NOTICE.value].decode())
     if (removed or changed) and isinstance(document, dict):
         removed += USAGE
     for message, part in passages:

@@ -1,6 +1,7 @@
 """The form `json`: valid JSON of the same shape, with fewer items and shorter strings."""
 
 import json
+import re
 from itertools import islice
 from typing import Any
 
@@ -12,6 +13,8 @@ from tally_engine.values import to_bytes
 _CHARACTERS_AN_ITEM = 24
 _FEWEST_KEYS = 12
 _MOST_BYTES_A_TOKEN = 24
+# Some libraries write a call's arguments out again in this style, so it is kept, and counted.
+_SPACED = re.compile(rb'\{"[^"]*": ')
 _quoted = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -31,16 +34,17 @@ def reduce(text: Text) -> list[bytes] | None:
         )
         if not isinstance(value, dict | list):
             return None
+        space = " " if _SPACED.match(text.data) else ""
 
         def fits(detail: int) -> bool:
             try:
-                data = _Writer(detail, (text.target + 1) * _MOST_BYTES_A_TOKEN).document(value)
+                data = _Writer(detail, space, (text.target + 1) * _MOST_BYTES_A_TOKEN).document(value)
             except _TooLong:
                 return False
             return data is not None and text.count(data) <= text.target
 
         detail = longest(min(len(text.data), text.target * _MOST_BYTES_A_TOKEN) + _CHARACTERS_AN_ITEM, fits)
-        data = _Writer(detail, None).document(value)
+        data = _Writer(detail, space, None).document(value)
     except (ValueError, RecursionError):
         return None
     return None if data is None else [data]
@@ -49,7 +53,8 @@ def reduce(text: Text) -> list[bytes] | None:
 class _Writer:
     """Writes a value with strings of `detail` characters. The lowest details also leave out what lies deep."""
 
-    def __init__(self, detail: int, most_bytes: int | None) -> None:
+    def __init__(self, detail: int, space: str, most_bytes: int | None) -> None:
+        self._comma, self._colon = f",{space}", f":{space}"
         self._detail = detail
         self._items = detail // _CHARACTERS_AN_ITEM + (detail > 0)
         self._deepest = detail // 2 + 1
@@ -65,14 +70,16 @@ class _Writer:
         if isinstance(value, list):
             kept = value[: self._items if depth < self._deepest else 0]
             items = [self._value(item, depth + 1) for item in kept]
-            return "[" + ",".join(items + self._omitted(len(value) - len(kept), "item", "")) + "]"
+            return "[" + self._comma.join(items + self._omitted(len(value) - len(kept), "item", "")) + "]"
         if isinstance(value, dict):
             most = len(value) if depth == 0 else _FEWEST_KEYS + 2 * self._items if depth < self._deepest else 0
             pairs = [
-                f"{self._spent(_quoted(key))}:{self._value(inner, depth + 1)}"
+                f"{self._spent(_quoted(key))}{self._colon}{self._value(inner, depth + 1)}"
                 for key, inner in islice(value.items(), most)
             ]
-            return "{" + ",".join(pairs + self._omitted(len(value) - len(pairs), "key", '"…":')) + "}"
+            return (
+                "{" + self._comma.join(pairs + self._omitted(len(value) - len(pairs), "key", f'"…"{self._colon}')) + "}"
+            )
         return self._spent(value if isinstance(value, _Number) else _quoted(self._shortened(value)))
 
     def _shortened(self, value: Any) -> Any:

@@ -3,6 +3,7 @@
 import copy
 import json
 import re
+import warnings
 
 import pytest
 from hypothesis import given, settings
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 import tally_engine as tally
 from tally_engine import Policy, Rule, When, chat
-from tests.engine.chat.stories import openai_chat
+from tests.engine.chat.stories import TELLERS, openai_chat
 from tests.engine.chat.validity import problems
 from tests.support import BYTES
 
@@ -143,3 +144,61 @@ def test_bad_passages_are_named():
         Policy(pools={"docs": 9}).fit(gpt(user([chat.passage("text", pool="doc"), ASK])))
     with pytest.warns(tally.TallyWarning, match="rule 1: the group named score matched text that is no number"):
         SPLIT.fit(gpt(user('<doc score="1.2.3">x</doc> Which?')))
+
+
+def rounds_of_docs(format):
+    """Parallel results, of which one is nothing but passages."""
+    story = [
+        ("Before?", [["".join(DOCS[:3]), "plain"]], "So it was."),
+        ("Now?", [["".join(DOCS[3:6]), "".join(DOCS[6:9])]], None),
+    ]
+    return TELLERS[format](story)
+
+
+@pytest.mark.filterwarnings("ignore::tally_engine.TallyWarning")
+@pytest.mark.parametrize("format", ["openai-chat", "openai-responses", "anthropic", "gemini", "bedrock-converse"])
+def test_every_call_keeps_a_result_and_the_count_stays_true(format):
+    request = rounds_of_docs(format)
+    whole = chat.read_request(request).tokens
+    for limit in range(whole, whole * 2 // 3, -11):
+        fitted, plan = SPLIT.fit(request, limit=limit)
+        written = chat.read_request(fitted, format)
+        assert (written.faults, written.tokens) == ((), plan.used)
+
+
+def test_the_best_passage_of_a_result_is_cut_only_when_it_is_the_last():
+    request = openai_chat([("Now?", [["".join(DOCS)]], None)])
+    for limit in range(200, 500, 37):
+        assert not SPLIT.fit(request, limit=limit).plan.truncated
+
+
+@pytest.mark.parametrize("format", ["openai-chat", "anthropic", "gemini"])
+@pytest.mark.parametrize(
+    "rule",
+    [
+        Rule(When(older_than=0, kind="user"), left_out=True),
+        Rule(When(kind="tool-result", matches="Fact"), left_out=True),
+        Rule(split=DOC, left_out=True),
+    ],
+)
+def test_leaving_out_never_breaks_a_round_or_the_opening(format, rule):
+    with warnings.catch_warnings(action="ignore"):
+        fitted, plan = Policy(rules=[rule]).fit(rounds_of_docs(format))
+    written = chat.read_request(fitted, format)
+    assert written.faults == ()
+    assert written.tokens <= plan.used
+
+
+@pytest.mark.parametrize("limit", [60, 400])
+def test_the_system_message_that_tools_need_is_counted_once(limit):
+    request = openai_chat([("Now?", [], None)])
+    request["messages"][0]["content"] = [chat.passage("Some words. " * 30)]
+    fitted, plan = Policy(limit=limit).fit(request)
+    assert (len(fitted["messages"]), chat.read_request(fitted).tokens) == (1 + (limit > 60), plan.used)
+
+
+def test_tools_that_are_left_out_take_their_framing_along():
+    fitted, plan = Policy(rules=[Rule(When(kind="tool-definition"), left_out=True)]).fit(
+        openai_chat([("Now?", [], None)])
+    )
+    assert chat.read_request(fitted).tokens == plan.used
