@@ -44,11 +44,11 @@ def facts(listing: Listing, state: ConversationState | None) -> Iterator[str]:
     if state and state.conversation:
         yield from _subject(listing, state)
         if error := state.conversation.error:
-            yield f"9 in 10 such estimates within {error.p90:.0%}"
+            yield f"count ±{error.p90:.0%}, 9 times in 10"
         if reported := provider_count(state):
             yield reported
         if unread := state.conversation.unread:
-            yield f"{plural(len(unread), 'segment')} not read by the provider"
+            yield f"{len(unread):,} unread"
     if wire := listing.wire:
         yield f"parts {wire.parts:,} · wire {wire.tokens:,} · difference {wire.difference:+,}"
 

@@ -142,7 +142,7 @@ def test_a_reduced_pair_is_recomputed_and_compared(run):
     write({"v4.txt": run("fit", *flags).out, "d.txt": run("digest", *flags).out, "v3.txt": run("fit", *flags[:3]).out})
     assert run("verify", "v4.txt", "d.txt", *flags, "--json").json["recomputed"] is True
     other = run("verify", "v4.txt", "d.txt", *flags[:-1], "clear-results")
-    assert (other.status, "policy" in other.out + other.err) == (1, True)
+    assert (other.status, "file has 'policy " in other.err) == (1, True)
     forms = {row["form"] for row in run("fit", *flags, "--json").json["segments"] if "form" in row}
     assert forms
     assert all(form in run("diff", "v3.txt", "v4.txt").out for form in forms)
@@ -153,7 +153,7 @@ def test_an_estimate_comes_with_its_measured_error(run):
     assert run("fit", "q.json", "--json").json["error"] is None
     error = run("fit", "q.json", "--json", "--model", "claude-sonnet-4-5").json["error"]
     assert 0 < error["median"] < error["p90"] < 0.2
-    assert f"within {error['p90']:.0%}" in run("show", "q.json", "--model", "claude-sonnet-4-5").out
+    assert f"count ±{error['p90']:.0%}, 9 times in 10" in run("show", "q.json", "--model", "claude-sonnet-4-5").out
 
 
 def test_a_margin_that_leaves_no_room_is_named(run):

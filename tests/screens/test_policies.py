@@ -148,15 +148,14 @@ async def test_a_file_saved_in_another_folder_keeps_roles_and_changes(folder, ru
 
 
 async def test_one_key_applies_the_preset_that_would_keep_more(folder):
-    async with opened(REQUEST, "--window", 3000, size=(160, 48)) as terminal:
+    async with opened(REQUEST, "--limit", 3000) as terminal:
         assert "would keep" in terminal.text
         before = len(terminal.plan.dropped)
         await terminal.press("A")
         assert len(terminal.plan.dropped) < before
         assert "would keep" not in terminal.text
         reduced = next(row for row in terminal.plan.truncated if row.form)
-        await terminal.press("slash")
-        await terminal.type(reduced.segment.id)
+        await terminal.press("g", *["j"] * reduced.index)
         assert reduced.form in terminal.pane("#why")
         assert "[tally: " in terminal.text
         await terminal.press("s", "enter")

@@ -80,8 +80,10 @@ class FitConfig:
     margin: int = field(repr=False)
     #: If set, the margin is this share of the room for input, and follows it when the window changes.
     margin_share: Fraction | None = field(repr=False)
-    #: If set, the step is this share of the input limit, and follows it too.
+    #: If set, the step is this share of the room for history, and follows it too.
     step_share: Fraction | None = field(repr=False)
+    #: What every call has pinned, such as the system prompt and the tools.
+    instructions: int = field(repr=False)
     #: A pinned row that is added once any message or plain segment is dropped, to tell the model so.
     notice: Segment | None = field(repr=False)
     #: What the notice may take besides, to tell what the dropped history did.
@@ -105,6 +107,7 @@ class FitConfig:
         margin: int = 0,
         margin_share: Fraction | None = None,
         step_share: Fraction | None = None,
+        instructions: int = 0,
         notice: Segment | None = None,
         notice_room: int = 0,
         scale: Fraction | None = None,
@@ -128,6 +131,7 @@ class FitConfig:
             margin=margin,
             margin_share=margin_share,
             step_share=step_share,
+            instructions=instructions,
             notice=notice,
             notice_room=notice_room,
             scale=scale,
@@ -150,8 +154,14 @@ class FitConfig:
         """These settings with another window, or other room for the answer, and the margin and step that go with it."""
         window, answer = self.window if window is None else window, self.answer if answer is None else answer
         margin = self.margin if self.margin_share is None else ceil(max(0, window - answer) * self.margin_share)
-        step = self.step if self.step_share is None else max(1, int((window - answer - margin) * self.step_share))
+        room = self.history_room(window - answer - margin)
+        step = self.step if self.step_share is None else max(1, int(room * self.step_share))
         return replace(self, window=window, reserve=answer + margin, margin=margin, step=step)
+
+    def history_room(self, limit: int) -> int:
+        """What the instructions leave of `limit`. It is rounded, so that a small change in them moves no step."""
+        grain = max(1, limit // 32)
+        return max(0, limit - self.instructions // grain * grain)
 
     def window_for(self, limit: int) -> int:
         """The smallest window that has this input limit, with the same room for the answer."""
@@ -182,6 +192,7 @@ def with_limit(config: FitConfig, limit: int) -> FitConfig:
         step=config.step,
         compat=config.compat,
         floors=config.floors,
+        instructions=config.instructions,
         notice=config.notice,
         notice_room=config.notice_room,
         scale=config.scale,

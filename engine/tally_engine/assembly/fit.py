@@ -28,7 +28,7 @@ from tally_engine.errors import ConfigError
 from tally_engine.values import Action
 from tally_engine.wording import unknown
 
-#: A notice's details take no more than the input limit divided by this.
+#: A notice's details take no more than the room for history divided by this.
 _MOST_FOR_A_NOTICE = 6
 _EMPTY_POOL = Queue(places=(), freed=(0,), anchored=(), demand=0)
 
@@ -51,7 +51,7 @@ def fit_with(config: FitConfig, segments: Iterable[Segment]) -> Plan:
     prepared = prepare(segments)
     if config.notice is None:
         return _fit_prepared(config, prepared)
-    room = min(config.notice_room, max(0, config.input_limit) // _MOST_FOR_A_NOTICE)
+    room = min(config.notice_room, config.history_room(config.input_limit) // _MOST_FOR_A_NOTICE)
     plain, told = without_and_with(prepared, altered(config.notice, overhead=config.notice.overhead + room))
     plan = _fit_prepared(config, plain)
     if not drops_history(plan):

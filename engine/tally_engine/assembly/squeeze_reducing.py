@@ -36,9 +36,13 @@ class ReducingSqueezer(Squeezer):
         self._avoid_overflow(turn)
 
     def _squeeze_rest(self, turn: Turn) -> None:
-        places = turn.queue.places
-        self._reduce(turn, [*self._before_frontier(turn), *places[bisect_left(places, turn.frontier) :]], {})
+        self._reduce(turn, self._present(turn), {})
         super()._squeeze_rest(turn)
+
+    def _present(self, turn: Turn) -> list[int]:
+        """The places of the victims that were in the window when the frontier last moved."""
+        places = turn.queue.places
+        return [*self._before_frontier(turn), *places[bisect_left(places, turn.frontier) :]]
 
     def _below_floors(self, turn: Turn, places: Sequence[int]) -> None:
         turn.give_up_slack()
@@ -130,7 +134,7 @@ class ReducingSqueezer(Squeezer):
 
     def _strip_companions(self, turn: Turn, start: int) -> None:
         """Before anything newest is touched, what stays only because it is grouped with such gives what it can."""
-        places = turn.queue.places
+        places = self._present(turn)
         for index in self._lineup.all_members(places[bisect_left(places, start) :]):
             if turn.shortfall <= 0:
                 return

@@ -72,6 +72,7 @@ class _Settler:
                 blocks.append([])
             blocks[-1].append((part, own))
         carriers = [carrier for block in blocks if (carrier := self._settle_block(number, block)) is not None]
+        carriers.sort(key=lambda position: segments[position].kind is Kind.UNREAD)
         others = [position for position in carriers if position not in self._loose]
         passages = [position for position in present if position in self._loose]
         if others and passages and number not in self._needed:

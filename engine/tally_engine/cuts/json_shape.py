@@ -77,9 +77,8 @@ class _Writer:
                 f"{self._spent(_quoted(key))}{self._colon}{self._value(inner, depth + 1)}"
                 for key, inner in islice(value.items(), most)
             ]
-            return (
-                "{" + self._comma.join(pairs + self._omitted(len(value) - len(pairs), "key", f'"…"{self._colon}')) + "}"
-            )
+            pairs += self._omitted(len(value) - len(pairs), "key", f'"…"{self._colon}')
+            return "{" + self._comma.join(pairs) + "}"
         return self._spent(value if isinstance(value, _Number) else _quoted(self._shortened(value)))
 
     def _shortened(self, value: Any) -> Any:

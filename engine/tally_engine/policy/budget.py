@@ -20,7 +20,7 @@ DEFAULT_LIMIT = 4096
 LARGEST_MARGIN = Fraction(1, 10)
 
 
-def config_for(policy: Policy, counter: Counter, conversation: "Conversation | None") -> FitConfig:
+def config_for(policy: Policy, counter: Counter, conversation: "Conversation | None", instructions: int) -> FitConfig:
     answer, margin = int(policy.reserve or 0), policy.margin
     if policy.limit is not None or (policy.window is None and conversation is None):
         window, margin = int(policy.limit or DEFAULT_LIMIT) + answer, 0
@@ -46,6 +46,7 @@ def config_for(policy: Policy, counter: Counter, conversation: "Conversation | N
             policy.pools,
             step=policy.step if isinstance(policy.step, int) else None,
             step_share=share(policy.step) if isinstance(policy.step, str) else None,
+            instructions=instructions,
             notice=_notice(policy, conversation),
             notice_room=int(policy.notice_room or 0),
             compat=policy.compat,

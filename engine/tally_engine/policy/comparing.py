@@ -33,6 +33,8 @@ def would_keep(result: FitResult, other: Policy) -> str | None:
             reduced = f", {then[kind, Action.TRUNCATED]:,} shortened" if then[kind, Action.TRUNCATED] else ""
             kept, was = (total - fates[kind, Action.DROPPED] for fates in (then, now))
             parts.append(f"{kept:,} of {total:,} {noun}{reduced} (now {was:,})")
+    if room := plan.config.answer - result.plan.config.answer:
+        parts.append(f"and {room:,} tokens free for the answer")
     return "; ".join(parts)
 
 

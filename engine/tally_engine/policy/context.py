@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import replace
+from functools import cached_property
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -26,7 +27,7 @@ from tally_engine.policy.policy import Policy
 from tally_engine.policy.result import FitResult
 from tally_engine.policy.rule import Rule, When
 from tally_engine.policy.segment_set import SegmentSet, rule_name
-from tally_engine.values import Kind, to_bytes
+from tally_engine.values import Kind, Priority, to_bytes
 
 if TYPE_CHECKING:
     from tally_engine.chat import Conversation
@@ -74,7 +75,8 @@ class Context:
     def config(self, policy: Policy) -> FitConfig:
         """The policy's figures for this context. It is a `ConfigError` if they cannot hold."""
         check_pools(policy)
-        return config_for(policy, self.counter, self.conversation)
+        has_shares = isinstance(policy.step, str) or policy.notice_room
+        return config_for(policy, self.counter, self.conversation, self._instructions if has_shares else 0)
 
     def arrange(self, policy: Policy, progress: Progress | None = None) -> SegmentSet:
         """The segments as the policy's rules leave them."""
@@ -118,6 +120,11 @@ class Context:
         for change in fix.changes:
             policy = self._with_change(policy, change, segment)
         return policy
+
+    @cached_property
+    def _instructions(self) -> int:
+        rows = [row for row in self.segments if row.age is None and row.priority is Priority.PINNED]
+        return sum(Prepared(rows, _memory=self.segments._memory).counts(self.counter)) + sum(r.overhead for r in rows)
 
     def _fit(self, policy: Policy, progress: Progress | None = None, bill: Bill | None = None) -> FitResult:
         config, arranged = self.config(policy), self._arranged(policy.rules, progress)

@@ -97,11 +97,12 @@ class Policy(Settings):
     #: If false, a window that is given reserves nothing by itself, and the output limit is never changed.
     window_holds_answer: bool | None = setting(bool, settings.switch)
     truncate: StrategyName | None = setting(str, Strategy.parse)
-    #: Room is made this much at a time, so that the start of a request stays the same: tokens, or a share of the limit.
+    #: Room is made this much at a time, so that the start of a request stays the same: tokens, or a share of what the
+    #: instructions leave of the limit.
     step: int | str | None = setting(int | str, _step)
     #: Whether dropped history leaves a message that says so. By default it does if any rule reduces.
     notice: bool | None = setting(bool, settings.switch)
-    #: What that message may take besides, to list the dropped calls and names: never over a sixth of the limit.
+    #: What that message may take besides, to list the dropped calls and names: never over a sixth of that room.
     notice_room: int | str | None = setting(int | str, settings.tokens)
     #: A counter, its name, or the `Path` of a vocabulary file.
     counter: str | Path | Counter | None = setting(str, _counter)

@@ -55,16 +55,15 @@ def segments_table(diff: ReportDiff, palette: Palette) -> Table:
     def cells(number: int) -> list[Cell]:
         change = diff.segments[number]
         old, new = change.old, change.new
-        names = (
-            ("priority", "strategy", "form", "dropped_in", "omitted")
-            if old and new and old.action is new.action
-            else ()
-        )
-        others = (
+        names = ("priority", "strategy", "dropped_in", "omitted") if old and new and old.action is new.action else ()
+        others = [
             f"{name.replace('dropped_in', 'round')} {getattr(old, name)} → {getattr(new, name)}"
             for name in names or ("priority",) * bool(old and new)
             if getattr(old, name) != getattr(new, name) and None not in (getattr(old, name), getattr(new, name))
-        )
+        ]
+        if any(row and row.form for row in (old, new)):
+            hows = dict.fromkeys(how for row in (old, new) if row and (how := row.form or row.strategy))
+            others.insert(0, " → ".join(hows))
         role = joined([change.role, Text(", ".join(others), palette.muted)], "  ")
         return [*side(old), *side(new), _signed(change.token_change, palette), role]
 

@@ -160,7 +160,7 @@ def rounds_of_docs(format):
 def test_every_call_keeps_a_result_and_the_count_stays_true(format):
     request = rounds_of_docs(format)
     whole = chat.read_request(request).tokens
-    for limit in range(whole, whole * 2 // 3, -11):
+    for limit in range(whole, whole - 260, -11):
         fitted, plan = SPLIT.fit(request, limit=limit)
         written = chat.read_request(fitted, format)
         assert (written.faults, written.tokens) == ((), plan.used)

@@ -93,14 +93,13 @@ def test_a_notice_does_not_come_between_thinking_and_the_rounds_that_go_on_from_
 @pytest.mark.parametrize("format", ["openai-chat", "anthropic"])
 def test_a_request_only_grows_between_two_steps(format):
     results = [[output(number)] for number in range(70)]
-    sent = [
-        # A new policy has no memory of the call before.
-        items_of(Policy.load("agent").fit(TELLERS[format]([("Go.", results[:rounds], None)]), limit=12_000).request)
-        for rounds in range(40, 70)
-    ]
+    requests = [TELLERS[format]([("Go.", results[:rounds], None)]) for rounds in range(40, 70)]
+    # A new policy has no memory of the call before.
+    fits = [Policy.load("agent").fit(request, limit=12_000) for request in requests]
+    steps = [(chat.read_request(request).tokens - 12_001) // fits[0].plan.config.step for request in requests]
+    sent = [items_of(fit.request) for fit in fits]
     breaks = sum(after[: len(before)] != before for before, after in pairwise(sent))
-    # A step is 3,000 tokens, and a round about 500 to 700.
-    assert 4 <= breaks <= 7
+    assert 0 < breaks <= len(set(steps)) < len(requests) / 3
 
 
 @pytest.mark.parametrize("format", ["openai-chat", "anthropic", "gemini", "bedrock-converse", "ai-sdk"])
@@ -161,3 +160,21 @@ def test_the_report_names_its_policy_whatever_the_file():
 
     assert policy_line(AGENT) == policy_line(Policy.parse(AGENT.to_toml()))
     assert policy_line(AGENT) != policy_line(AGENT.with_rule(Rule(When(kind="assistant"), score=2)))
+
+
+def test_large_instructions_leave_a_smaller_step_and_notice():
+    request = openai_chat(run_of(60))
+    request["messages"][0]["content"] = "Be careful. " * 9000
+    fitted, plan = AGENT.fit(request, limit=30_000)
+    assert plan.config.step < 1000
+    assert plan.rows[-1].tokens < 700
+    assert plan.pinned == sum(row.tokens for row in plan.rows if row.priority == "pinned")
+    assert all(f"Prompt {at}." in str(fitted) for at in range(3))
+
+
+@pytest.mark.parametrize("preset", ["agent", "chat"])
+def test_the_rows_add_up_however_little_room_there_is(preset):
+    story = [(f"Prompt {at}. " * 9, [[output(at)]], output(-at)) for at in range(12)] + [("So?", [["fine"]], None)]
+    for limit in range(140, 900, 40):
+        fitted, plan = Policy.load(preset).fit(openai_chat(story), limit=limit + 60)
+        assert sum(row.tokens for row in plan.rows) == plan.used == chat.read_request(fitted).tokens
