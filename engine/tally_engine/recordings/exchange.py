@@ -1,0 +1,170 @@
+"""What an HTTP exchange tells about a model call: its format, its model and its bill."""
+
+import base64
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from tally_engine.chat.detect import detect_format
+from tally_engine.chat.dialects import anthropic, bedrock, gemini, openai_chat, responses
+from tally_engine.errors import FormatError
+from tally_engine.recordings.call import Usage
+from tally_engine.recordings.capture import parse_json
+from tally_engine.stream.sse import SseDecoder, looks_like_sse
+
+#: How a path ends, the format that is sent there if only one is, and the field that such a request has.
+_ENDPOINTS = [
+    (re.compile(f"{pattern}/?$"), module and module.DIALECT.name, field)
+    for pattern, module, field in (
+        (r"(/deployments/(?P<model>[^/]+))?/chat/completions", openai_chat, "messages"),
+        (r"/responses", responses, "input"),
+        (r"/messages", anthropic, "messages"),
+        (r"/(?P<model>[^/]+):(streamG|g)enerateContent", gemini, "contents"),
+        (r"/(?P<model>[^/]+)(?<!/count-tokens):(streamR|r)awPredict", None, "messages"),
+        (r"/model/(?P<model>.+)/converse(-stream)?", bedrock, "messages"),
+        (r"/model/(?P<model>.+)/invoke(-with-response-stream)?", None, "messages"),
+        (r"/api/chat", openai_chat, "messages"),
+    )
+]
+#: Where a response or an event of a stream holds the rest.
+_WRAPPERS = ("message", "response", "metadata")
+_FRAME_HEAD = struct.Struct(">III")
+
+
+class Exchange(NamedTuple):
+    #: The request's body, parsed.
+    request: Any
+    format: str
+    model: str | None
+    usage: Usage | None
+
+
+def is_model_url(url: str) -> bool:
+    """Whether a model is called there. Counting tokens and embedding are not such calls."""
+    return _endpoint(url) is not None
+
+
+def read_exchange(url: str | None, request: Any, response: Any = None) -> Exchange | None:
+    """None if it is no model request. Without a URL, the body's shape decides.
+
+    Each body is text, bytes or parsed JSON. A response may also be server-sent events, JSON Lines or an AWS event
+    stream, whole or cut off. A request to a model's URL that is not JSON is a `FormatError`.
+    """
+    endpoint = _endpoint(url) if url else (None, None, None)
+    if endpoint is None or request in (None, b"", ""):
+        return None
+    format, field, url_model = endpoint
+    if isinstance(request, str | bytes):
+        try:
+            request = parse_json(request)
+        except ValueError:
+            if not url:
+                return None
+            raise FormatError("the request's body is not JSON") from None
+    if field and not (isinstance(request, dict) and field in request):
+        return None
+    if format is None and isinstance(request, dict) and "anthropic_version" in request:
+        format = anthropic.DIALECT.name
+    if (format := format or detect_format(request)) is None:
+        return None
+    answered_by, usage = read_response(response)
+    named = request.get("model") if isinstance(request, dict) else None
+    # Azure's URL names a deployment, which may be called anything.
+    models = (answered_by, named, url_model) if "/deployments/" in (url or "") else (named, url_model, answered_by)
+    return Exchange(request, format, next((model for model in models if model and isinstance(model, str)), None), usage)
+
+
+def read_response(response: Any) -> tuple[str | None, Usage | None]:
+    """The model that answered and what it billed, as far as the response says."""
+    model, figures = None, {}
+    for event in _events(response):
+        for part in (event, *map(event.get, _WRAPPERS)):
+            if not isinstance(part, dict):
+                continue
+            if isinstance(name := part.get("model") or part.get("modelVersion"), str):
+                model = name
+            told = part.get("usage") or part.get("usageMetadata") or part.get("usage_metadata")
+            if isinstance(told := part if "eval_count" in part else told, dict):
+                # A stream tells its figures in several events, and the later ones are totals.
+                figures |= {key: value for key, value in told.items() if value or key not in figures}
+    return model, usage_of(figures)
+
+
+def usage_of(told: dict[str, Any]) -> Usage | None:
+    """Any provider's usage object. Some count cached tokens inside the input, and some beside it."""
+    figures = _flat(told)
+
+    def first(*names: str) -> int:
+        return next((figures[name] for name in names if figures.get(name)), 0)
+
+    read = first("cachereadinputtokens", "cachedtokens", "cachedcontenttokencount", "promptcachehittokens")
+    written = first("cachecreationinputtokens", "cachewriteinputtokens", "cachewritetokens")
+    output = first("completiontokens", "outputtokens", "candidatestokencount", "evalcount")
+    output += first("thoughtstokencount")
+    whole = first("prompttokens", "prompttokencount", "promptevalcount")
+    if not whole and "input_tokens_details" in told:
+        whole = first("inputtokens")
+    usage = Usage(max(whole - read - written, 0) if whole else first("inputtokens"), written, read, output)
+    return usage if any(usage) else None
+
+
+def _flat(told: dict[str, Any]) -> dict[str, int]:
+    """The counts, with those of the input's details, under names that are the same in snake and camel case."""
+    details = (told.get(key) for key in ("prompt_tokens_details", "input_tokens_details"))
+    return {
+        str(key).replace("_", "").lower(): value
+        for table in (*details, told)
+        if isinstance(table, dict)
+        for key, value in table.items()
+        if type(value) is int and value > 0
+    }
+
+
+def _endpoint(url: str) -> tuple[str | None, str, str | None] | None:
+    path = unquote(url.partition("?")[0].partition("#")[0])
+    for pattern, format, field in _ENDPOINTS:
+        if found := pattern.search(path):
+            model = found.groupdict().get("model")
+            # Bedrock also takes an ARN, which ends in the model's name.
+            return format, field, model and model.rpartition("/")[2]
+    return None
+
+
+def _events(response: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(response, str):
+        response = response.encode(errors="replace")
+    for value in _values(response) if isinstance(response, bytes) else [response]:
+        yield from (event for event in (value if isinstance(value, list) else [value]) if isinstance(event, dict))
+
+
+def _values(body: bytes) -> Iterator[Any]:
+    if body.startswith(b"\0"):
+        texts = list(_frames(body))
+    elif looks_like_sse(body[:64]):
+        decoder = SseDecoder()
+        texts = [event.data for event in (*decoder.feed(body), *decoder.finish())]
+    else:
+        with suppress(ValueError):
+            yield parse_json(body)
+            return
+        texts = body.splitlines()
+    for text in texts:
+        with suppress(ValueError):
+            yield parse_json(text)
+
+
+def _frames(body: bytes) -> Iterator[bytes]:
+    """The payloads of an AWS event stream. A frame is two lengths, a checksum, headers, the payload and a checksum."""
+    at = 0
+    while at + _FRAME_HEAD.size <= len(body):
+        size, headers, _ = _FRAME_HEAD.unpack_from(body, at)
+        if size <= _FRAME_HEAD.size:
+            return
+        payload = body[at + _FRAME_HEAD.size + headers : at + size - 4]
+        with suppress(ValueError, KeyError, TypeError):
+            payload = base64.b64decode(parse_json(payload)["bytes"])
+        yield payload
+        at += size
