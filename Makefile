@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench golden screenshots
+.PHONY: run demo test lint bench golden screenshots
 
 run: .venv/.for-running
 	@$(BIN)/tally $(ARGS)
+
+demo: .venv/.with-demo
+	@$(BIN)/python samples/live-agent/demo.py
 
 test: .venv/.with-dev
 	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)

@@ -6,7 +6,19 @@ from importlib import import_module
 
 from benchmarks.measuring import ROOT
 
-_SUITES = ("engine", "scale", "screen", "requests", "counts", "policy", "needed_next", "wire", "stream", "logs")
+_SUITES = (
+    "engine",
+    "scale",
+    "screen",
+    "requests",
+    "counts",
+    "policy",
+    "needed_next",
+    "wire",
+    "stream",
+    "logs",
+    "proxy",
+)
 
 
 def _verdict(value: float, target: str) -> str:

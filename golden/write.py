@@ -6,9 +6,13 @@ FORMAT.lock is not written here. A frozen format never changes, so neither does 
 import subprocess
 import sys
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import tally_engine as tally
+from tally_engine.recordings import Call, FitSummary, Usage
+from tally_engine.recordings.capture_writer import CaptureWriter
 from tally_tui.inputs.invocation import Invocation
 from tally_tui.session import Session
 
@@ -37,6 +41,7 @@ def format_samples() -> Iterator[tuple[str, str]]:
     yield "formats/tally-seal-v1.txt", tally.seal_digest(plan.render_digest(), "ci-key", "ci")
     yield "formats/tally-vocab-v1.txt", tally.render_vocab(_sample_vocab())
     yield "formats/tally-plan-v4.txt", _reduced_plan().render()
+    yield "formats/tally-capture-v1.jsonl", _sample_capture()
 
 
 def sample_outputs() -> Iterator[tuple[str, str]]:
@@ -61,6 +66,19 @@ def _reduced_plan() -> tally.Plan:
         tally.Rule(tally.When(role="log"), reduce=["ends"], cap=100),
     ]
     return tally.Policy(limit=300, counter=_ONE_TOKEN_A_BYTE, pools={"p": 9}, rules=rules).fit(segments).plan
+
+
+def _sample_capture() -> str:
+    first, *others = [{"role": role, "content": role[0]} for role in ("user", "assistant")]
+    request = {"model": "m", "max_tokens": 9, "system": "Answer in one word, and in English.", "messages": [first]}
+    later = request | {"messages": [first, *others, {"role": "user", "content": "é"}]}
+    time = datetime(2026, 1, 2, 3, 4, 5, 678000, UTC)
+    with TemporaryDirectory() as folder:
+        writer = CaptureWriter(path := Path(folder, "calls.jsonl"))
+        writer.append(Call(request, "", "anthropic", "m", time, Usage(1, 2, 3, 4), 200))
+        writer.append(Call(later, "", "anthropic", "m", time, None, 429, FitSummary(20, 30, 19, 2, 0)))
+        writer.append(Call([first], ""))
+        return path.read_bytes().decode()
 
 
 def _sample_vocab() -> tally.Vocab:

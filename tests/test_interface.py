@@ -22,6 +22,7 @@ PACKAGES = (
     "tally_engine.chat",
     "tally_engine.wire",
     "tally_engine.stream",
+    "tally_engine.traffic",
     "tally_engine.reading",
     "tally_engine.wording",
 )

@@ -18,12 +18,15 @@ if TYPE_CHECKING:
 #: Each command's module, under the heading that `--help` lists it with.
 _COMMANDS = {
     "Fit": {"show": "show", "why": "why", "fit": "fit", "pack": "fit"},
+    "Capture": {"proxy": "proxy"},
     "Prove": {"digest": "fit", "seal": "verify", "verify": "verify", "diff": "diff"},
     "Wires and streams": {"wire": "wire", "audit": "audit", "replay": "replay"},
     "Tokens": {"count": "count", "encode": "count", "decode": "count", "train": "vocab", "vocab": "vocab"},
     "Set up": {"policy": "policy", "completion": "completion"},
 }
 _MODULE_OF = {name: module for commands in _COMMANDS.values() for name, module in commands.items()}
+#: Commands that came after the first release, and how each is used. A path of that name was meant before.
+_NEWER = {"policy": "show NAME", "proxy": "-o FILE"}
 
 _EXAMPLES = """\b
 Examples:
@@ -32,6 +35,7 @@ Examples:
   tally request.json              look into a provider request or agent log
   tally why refund-policy         why it was dropped, and what brings it back
   tally pack request.json --window 8k -o fitted.json
+  tally proxy -o calls.jsonl -- python agent.py
   tally fit > report.txt; tally digest > digest.txt
   tally report.txt digest.txt     check that pair by eye
 
@@ -41,6 +45,17 @@ Examples:
 def _command(module: str, name: str) -> click.Command:
     command: click.Command = getattr(import_module(f"tally_tui.commands.{module}"), name)
     return command
+
+
+def _means_the_path(name: str, *rest: str) -> bool:
+    """A newer command yields to a path of its name, unless something follows that only the command takes."""
+    if name not in _NEWER or not os.path.lexists(name):
+        return False
+    command, inspect = _command(_MODULE_OF[name], name), _command("show", "inspect")
+    if isinstance(command, click.Group):
+        return not (rest and rest[0] in command.commands)
+    own, shared = ({flag for param in each.params for flag in param.opts} for each in (command, inspect))
+    return not any(word == "--" or (word[:1] == "-" and word.partition("=")[0] in own - shared) for word in rest)
 
 
 class _Tally(click.Group):
@@ -53,9 +68,9 @@ class _Tally(click.Group):
         return _command(_MODULE_OF[cmd_name], cmd_name) if cmd_name in _MODULE_OF else None
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[str, click.Command | None, list[str]]:
-        if args[0] == "policy" and args[1:2] != ["show"] and os.path.lexists(args[0]):
-            # The path was meant before there was such a command.
-            complain("note", "policy is taken as the path of that name; `tally policy show NAME` is the command")
+        if _means_the_path(*args):
+            name = args[0]
+            complain("note", f"{name} is taken as the path of that name; `tally {name} {_NEWER[name]}` is the command")
         elif args[0] in _MODULE_OF:
             return args[0], self.get_command(ctx, args[0]), args[1:]
         if args[0].isalpha() and not os.path.lexists(args[0]):

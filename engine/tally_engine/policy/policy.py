@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -42,6 +42,7 @@ class FitOptions(TypedDict, total=False):
     format: str | None
     last_input: int | None
     last_plan: "Plan | None"
+    record: str | os.PathLike[str] | None
 
 
 def _margin(value: object) -> int | str:
@@ -185,10 +186,16 @@ class Policy(Settings):
         `last_input` is the whole input that the provider reported for the previous call, and `last_plan` is the plan of
         that call. With them, only what was added since is estimated.
 
+        `record` names a capture, to which the request and what the fit did are appended, even if it cannot fit.
+
         If what is pinned in a request is too large, that is a `CannotFitError`. A rule that could not be applied as
         it is written gives a `TallyWarning` or, where no valid request would result, a `ConfigError`.
         """
+        return self._fit(request, options, lambda message: warnings.warn(message, TallyWarning, stacklevel=4))
+
+    def _fit(self, request: Any, options: FitOptions, warn: Callable[[str], None]) -> Fitted[Any]:
         overrides: dict[str, Any] = dict(options)
+        record, plan = overrides.pop("record", None), None
         format, billed, last_plan = (overrides.pop(name, None) for name in ("format", "last_input", "last_plan"))
         policy = Policy(**overrides).over(self) if overrides else self
         counter = self._counter if policy.counter == self.counter else policy._counter
@@ -197,11 +204,18 @@ class Policy(Settings):
             check_whole("last_input", billed)
             if context.conversation is None:
                 raise ConfigError("last_input needs a request, since plain segments do not tell what is new")
-        with context._blaming_a_rule(policy):
-            result = context._fit(policy, bill=None if billed is None else Bill(billed, last_plan))
-        output = result.output()
+        try:
+            with context._blaming_a_rule(policy):
+                result = context._fit(policy, bill=None if billed is None else Bill(billed, last_plan))
+            output, plan = result.output(), result.plan
+        finally:
+            if record is not None:
+                from tally_engine.recordings.capture_fits import record_fit
+
+                if problem := record_fit(record, context.conversation, plan):
+                    warn(problem)
         for warning in (*result.segments.warnings, *result.output_warnings, *_doubts(result)):
-            warnings.warn(warning, TallyWarning, stacklevel=2)
+            warn(warning)
         if result.context.conversation is None and isinstance(request, tuple | Prepared):
             output = type(request)(output)
         return Fitted(output, result.plan)

@@ -34,6 +34,10 @@ class CaptureWriter:
         self._history = History()
         #: How far the file was read, and the bytes just before that, which tell whether it is still the same file.
         self._offset, self._end = 0, b""
+        self.check()
+
+    def check(self) -> None:
+        """Raise now what `append` would raise on opening the file."""
         with self._opened():
             pass
 
@@ -111,8 +115,8 @@ class CaptureWriter:
 
 
 def _without_keys(name: str, value: Any) -> Any:
-    """Some bodies carry a credential: for a gateway, or for an MCP server that the provider is to call."""
-    if name == "api_key":
+    """A credential may be among an SDK's arguments, or in a body, for an MCP server that the provider is to call."""
+    if name in ("api_key", "extra_headers", "extra_query"):
         return _HIDDEN
     if name in ("tools", "mcp_servers") and isinstance(value, list):
         return [_server(item) if _is_server(name, item) else item for item in value]

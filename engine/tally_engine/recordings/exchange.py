@@ -17,7 +17,7 @@ from tally_engine.stream.sse import SseDecoder, looks_like_sse
 
 #: How a path ends, the format that is sent there if only one is, and the field that such a request has.
 _ENDPOINTS = [
-    (re.compile(f"{pattern}/?$"), module and module.DIALECT.name, field)
+    (re.compile(f"{pattern}/?$"), module.DIALECT.name if module else None, field)
     for pattern, module, field in (
         (r"(/deployments/(?P<model>[^/]+))?/chat/completions", openai_chat, "messages"),
         (r"/responses", responses, "input"),
@@ -45,6 +45,12 @@ class Exchange(NamedTuple):
 def is_model_url(url: str) -> bool:
     """Whether a model is called there. Counting tokens and embedding are not such calls."""
     return _endpoint(url) is not None
+
+
+def format_at(url: str) -> str | None:
+    """The format of the requests that go there, if only one does."""
+    endpoint = _endpoint(url)
+    return endpoint[0] if endpoint else None
 
 
 def read_exchange(url: str | None, request: Any, response: Any = None) -> Exchange | None:
@@ -79,7 +85,8 @@ def read_exchange(url: str | None, request: Any, response: Any = None) -> Exchan
 
 def read_response(response: Any) -> tuple[str | None, Usage | None]:
     """The model that answered and what it billed, as far as the response says."""
-    model, figures = None, {}
+    model = None
+    figures: dict[str, Any] = {}
     for event in _events(response):
         for part in (event, *map(event.get, _WRAPPERS)):
             if not isinstance(part, dict):

@@ -1,0 +1,21 @@
+"""Fitting and recording HTTP requests on their way to a model, for the proxy and for an SDK's own client.
+
+The names in `__all__` are the public interface. Submodules are not.
+"""
+
+from tally_engine.traffic.environment import forward_proxy, is_loopback
+from tally_engine.traffic.following import FollowedPolicy
+from tally_engine.traffic.interceptor import MOST_BODY_BYTES, Interceptor, PendingCall
+from tally_engine.traffic.refusals import error_body
+from tally_engine.traffic.transport import Transport
+
+__all__ = [
+    "MOST_BODY_BYTES",
+    "FollowedPolicy",
+    "Interceptor",
+    "PendingCall",
+    "Transport",
+    "error_body",
+    "forward_proxy",
+    "is_loopback",
+]

@@ -1,0 +1,146 @@
+"""What happens to a call on its way, whatever carries it. Nothing here touches the network."""
+
+import os
+import threading
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from tally_engine.errors import ConfigError, FormatError, TallyError, TallyWarning
+from tally_engine.policy.policy import FitOptions, Policy
+from tally_engine.recordings.call import Call, FitSummary
+from tally_engine.recordings.capture import compact_json
+from tally_engine.recordings.capture_fits import summary
+from tally_engine.recordings.capture_writer import CaptureWriter
+from tally_engine.recordings.exchange import Exchange, is_model_url, read_exchange
+from tally_engine.traffic.compression import decoded
+from tally_engine.traffic.following import FollowedPolicy
+
+#: A larger request is neither fitted nor recorded, and a larger response's usage is not read.
+MOST_BODY_BYTES = 64 * 2**20
+
+
+class PendingCall:
+    """A call between `Interceptor.begin` and `finish`. Whoever carries it passes on the response as it comes."""
+
+    def __init__(self, url: str, body: bytes, encoding: str) -> None:
+        #: The body to send in place of the original. It is not compressed.
+        self.fitted: bytes | None = None
+        #: If set, nothing is to be sent, and the client gets status 400 with this reason.
+        self.refusal: str | None = None
+        self._url, self._body, self._encoding = url, body, encoding
+        self._time = datetime.now(UTC)
+        self._fit: FitSummary | None = None
+        self._is_readable = True
+        self._status: int | None = None
+        self._response, self._response_encoding = bytearray(), ""
+
+    def answered(self, status: int, encoding: str = "") -> None:
+        self._status, self._response_encoding = status, encoding
+
+    def received(self, chunk: bytes) -> None:
+        if len(self._response) <= MOST_BODY_BYTES:
+            self._response += chunk
+
+    def _exchange(self) -> Exchange | None:
+        response = None
+        with suppress(FormatError):
+            response = decoded(bytes(self._response), self._response_encoding, MOST_BODY_BYTES)
+        self._is_readable = False
+        exchange = read_exchange(self._url, decoded(self._body, self._encoding, MOST_BODY_BYTES), response)
+        self._is_readable = True
+        return exchange
+
+
+class Interceptor:
+    """Fits calls by `policy`, and appends them to the capture `record`. Any thread may use it.
+
+    No fault in either is raised. `warn` is told, and the original goes on or, if `strict`, is refused.
+    A capture that cannot be opened at the start is a `ConfigError`.
+    """
+
+    def __init__(
+        self,
+        policy: Policy | FollowedPolicy | None = None,
+        record: str | os.PathLike[str] | None = None,
+        *,
+        strict: bool = False,
+        warn: Callable[[str], None] | None = None,
+    ) -> None:
+        self._policy, self._is_strict, self._warn = policy, strict, warn or _warn
+        self._writer = None if record is None else CaptureWriter(record)
+        #: When strict, the calls that could not be written. No other is let through before they are.
+        self._unwritten: list[Call] = []
+        self._lock = threading.Lock()
+
+    @property
+    def may_block(self) -> bool:
+        """Whether `begin` does real work, and so belongs on a thread. `finish` always does."""
+        return self._policy is not None or self._is_strict
+
+    def watches(self, method: str, url: str) -> bool:
+        return method == "POST" and is_model_url(url)
+
+    def begin(self, url: str, headers: Mapping[str, str], body: bytes) -> PendingCall:
+        """`headers` must find names in lower case. Of a body over the limit, any part that is over it will do."""
+        call = PendingCall(url, body, headers.get("content-encoding", ""))
+        if not self.may_block:
+            return call
+        try:
+            if exchange := call._exchange():
+                self._fit(call, exchange, is_signed=headers.get("authorization", "").startswith("AWS4-"))
+                if self._is_strict and self._writer:
+                    self._check_capture(self._writer)
+        except Exception as error:
+            call.fitted = call._fit = None
+            if self._is_strict:
+                call.refusal = _told(error)
+                call.answered(400)
+            self._warn(f"a call was {'refused' if self._is_strict else 'sent as it was'}: {_told(error)}")
+        return call
+
+    def finish(self, call: PendingCall) -> None:
+        """Record it, however far it came."""
+        entry = None
+        try:
+            if self._writer and call._is_readable and (found := call._exchange()):
+                request, format, model, usage = found
+                entry = Call(request, "", format, model, call._time, usage, call._status, call._fit)
+                self._writer.append(entry)
+        except Exception as error:
+            if entry and self._is_strict and call.refusal is None and isinstance(error, TallyError):
+                self._unwritten.append(entry)
+            self._warn(f"a call was not recorded: {_told(error)}")
+
+    def _fit(self, call: PendingCall, exchange: Exchange, is_signed: bool) -> None:
+        policy = self._policy.current(self._warn) if isinstance(self._policy, FollowedPolicy) else self._policy
+        if policy is None:
+            return
+        options: FitOptions = {"format": exchange.format}
+        if policy.model is None and exchange.model != exchange.request.get("model"):
+            options["model"] = exchange.model
+        fitted, plan = policy._fit(exchange.request, options, self._warn)
+        if fitted != exchange.request:
+            if is_signed:
+                raise ConfigError("its body is signed for AWS, so it cannot be changed; use an API key, or Policy.fit")
+            call.fitted = compact_json(fitted)
+        call._fit = summary(plan)
+
+    def _check_capture(self, writer: CaptureWriter) -> None:
+        with self._lock:
+            writer.check()
+            while self._unwritten:
+                writer.append(self._unwritten[0])
+                del self._unwritten[0]
+
+
+def _told(error: Exception) -> str:
+    """The message of an error that is not ours might quote anything."""
+    return str(error) if isinstance(error, TallyError) else f"tally failed with {type(error).__name__}"
+
+
+def _warn(message: str) -> None:
+    # Even where warnings are errors, the call must go on.
+    with suppress(TallyWarning):
+        warnings.warn(message, TallyWarning, stacklevel=2)

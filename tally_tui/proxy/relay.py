@@ -1,0 +1,167 @@
+"""Carrying one request to its upstream, and the response back as it arrives."""
+
+import asyncio
+import os
+import ssl
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import Executor
+from urllib.parse import urlsplit
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict, CIMultiDictProxy
+from yarl import URL
+
+from tally_engine.traffic import MOST_BODY_BYTES, Interceptor, PendingCall, error_body, is_loopback
+from tally_tui.proxy.routes import Routes, Upstream
+
+#: These describe one connection, and not the message.
+_HOP_BY_HOP = frozenset(
+    ("connection", "keep-alive", "proxy-authorization", "proxy-connection", "te", "trailer", "transfer-encoding")
+) | {"upgrade", "host", "expect"}
+
+_Body = bytes | AsyncIterator[bytes] | None
+
+
+class Relay:
+    def __init__(
+        self,
+        routes: Routes,
+        interceptor: Interceptor,
+        session: aiohttp.ClientSession,
+        recorder: Executor,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._routes, self._interceptor, self._session = routes, interceptor, session
+        self._recorder, self._warn = recorder, warn
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        """It is cancelled when the client hangs up, which closes the connection to the upstream."""
+        if _is_foreign(request):
+            return _error(request, 403, "this proxy serves only programs and pages on its own machine")
+        if (route := self._routes.find(request.raw_path)) is None:
+            return _error(request, 404, f"no upstream has this path; there are {', '.join(self._routes.upstreams)}")
+        if request.headers.get("upgrade", "").lower() == "websocket":
+            self._warn("a WebSocket was refused, since the proxy carries only HTTP")
+            return _error(request, 501, "this proxy carries no WebSocket")
+        if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
+            request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        upstream, url = route
+        headers = _end_to_end(request.headers)
+        if not self._interceptor.watches(request.method, url):
+            body = _rest(b"", request) if request.body_exists else None
+            return await self._forward(request, upstream, url, headers, body, None)
+        return await self._intercept(request, upstream, url, headers)
+
+    async def _intercept(
+        self, request: web.BaseRequest, upstream: Upstream, url: str, headers: CIMultiDict[str]
+    ) -> web.StreamResponse:
+        head, interceptor = await _head(request), self._interceptor
+        if interceptor.may_block:
+            call = await asyncio.to_thread(interceptor.begin, url, request.headers, head)
+        else:
+            call = interceptor.begin(url, request.headers, head)
+        try:
+            if call.refusal:
+                return _error(request, 400, call.refusal)
+            body: _Body = head if len(head) <= MOST_BODY_BYTES else _rest(head, request)
+            if call.fitted is not None:
+                body = call.fitted
+                headers.popall("content-length", None)
+                headers.popall("content-encoding", None)
+            return await self._forward(request, upstream, url, headers, body, call)
+        finally:
+            self._recorder.submit(interceptor.finish, call)
+
+    async def _forward(
+        self,
+        request: web.BaseRequest,
+        upstream: Upstream,
+        url: str,
+        headers: CIMultiDict[str],
+        body: _Body,
+        call: PendingCall | None,
+    ) -> web.StreamResponse:
+        if upstream.authorization:
+            headers["Authorization"] = upstream.authorization
+        try:
+            answer = await self._session.request(
+                request.method,
+                URL(url, encoded=True),
+                headers=headers,
+                data=body,
+                allow_redirects=False,
+                proxy=upstream.forward_proxy,
+            )
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            problem = f"{upstream.origin} did not answer: {_cause(error)}"
+            self._warn(problem)
+            if call:
+                call.answered(502)
+            return _error(request, 502, problem)
+        async with answer:
+            return await _pass_back(answer, request, call)
+
+
+async def _pass_back(
+    answer: aiohttp.ClientResponse, request: web.BaseRequest, call: PendingCall | None
+) -> web.StreamResponse:
+    response = web.StreamResponse(status=answer.status, reason=answer.reason, headers=_end_to_end(answer.headers))
+    if call:
+        call.answered(answer.status, answer.headers.get("content-encoding", ""))
+    try:
+        await response.prepare(request)
+        async for chunk in answer.content.iter_any():
+            if call:
+                call.received(chunk)
+            await response.write(chunk)
+        await response.write_eof()
+    except (aiohttp.ClientError, OSError):
+        # A response that broke off must not look whole to the client.
+        if request.transport:
+            request.transport.close()
+    return response
+
+
+async def _head(request: web.BaseRequest) -> bytes:
+    """The body, or as much of it as passes the limit."""
+    head = bytearray()
+    while len(head) <= MOST_BODY_BYTES and (chunk := await request.content.readany()):
+        head += chunk
+    return bytes(head)
+
+
+async def _rest(head: bytes, request: web.BaseRequest) -> AsyncIterator[bytes]:
+    if head:
+        yield head
+    async for chunk in request.content.iter_any():
+        yield chunk
+
+
+def _end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+    own = _HOP_BY_HOP.union(headers.get("connection", "").lower().replace(",", " ").split())
+    return CIMultiDict((name, value) for name, value in headers.items() if name.lower() not in own)
+
+
+def _is_foreign(request: web.BaseRequest) -> bool:
+    """A web page can reach loopback, under its own origin or a name that it has pointed there."""
+    urls = [f"//{request.headers.get('host', '')}", *request.headers.getall("origin", ())]
+    try:
+        return not (request.raw_path.startswith("/") and all(is_loopback(urlsplit(url).hostname or "") for url in urls))
+    except ValueError:
+        return True
+
+
+def _error(request: web.BaseRequest, status: int, problem: str) -> web.Response:
+    return web.Response(status=status, body=error_body(request.path, status, problem), content_type="application/json")
+
+
+def _cause(error: Exception) -> str:
+    """Never the library's own message, which may quote a URL with a key in it."""
+    if isinstance(error, aiohttp.ClientSSLError | ssl.SSLError):
+        return "its certificate or TLS handshake was not accepted"
+    if isinstance(error, aiohttp.ClientConnectorDNSError):
+        return "its name was not found"
+    if isinstance(error, OSError) and error.errno:
+        return os.strerror(error.errno).lower()
+    return type(error).__name__
