@@ -14,6 +14,7 @@ from yarl import URL
 
 from tally_engine.traffic import MOST_BODY_BYTES, Interceptor, PendingCall, error_body, is_loopback
 from tally_tui.proxy.routes import Routes, Upstream
+from tally_tui.proxy.websockets import carry
 
 #: These describe one connection, and not the message.
 _HOP_BY_HOP = frozenset(
@@ -41,13 +42,14 @@ class Relay:
             return _error(request, 403, "this proxy serves only programs and pages on its own machine")
         if (route := self._routes.find(request.raw_path)) is None:
             return _error(request, 404, f"no upstream has this path; there are {', '.join(self._routes.upstreams)}")
-        if request.headers.get("upgrade", "").lower() == "websocket":
-            self._warn("a WebSocket was refused, since the proxy carries only HTTP")
-            return _error(request, 501, "this proxy carries no WebSocket")
         if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
             request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         upstream, url = route
         headers = _end_to_end(request.headers)
+        if upstream.authorization:
+            headers["Authorization"] = upstream.authorization
+        if request.headers.get("upgrade", "").lower() == "websocket":
+            return await self._tunnel(request, upstream, url, headers)
         if not self._interceptor.watches(request.method, url):
             body = _rest(b"", request) if request.body_exists else None
             return await self._forward(request, upstream, url, headers, body, None)
@@ -82,8 +84,6 @@ class Relay:
         body: _Body,
         call: PendingCall | None,
     ) -> web.StreamResponse:
-        if upstream.authorization:
-            headers["Authorization"] = upstream.authorization
         try:
             answer = await self._session.request(
                 request.method,
@@ -94,13 +94,32 @@ class Relay:
                 proxy=upstream.forward_proxy,
             )
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            problem = f"{upstream.origin} did not answer: {_cause(error)}"
-            self._warn(problem)
             if call:
                 call.answered(502)
-            return _error(request, 502, problem)
+            return self._unanswered(request, upstream, error)
         async with answer:
             return await _pass_back(answer, request, call)
+
+    async def _tunnel(
+        self, request: web.BaseRequest, upstream: Upstream, url: str, headers: CIMultiDict[str]
+    ) -> web.StreamResponse:
+        problem = "calls over a WebSocket are neither fitted nor recorded"
+        self._warn(problem)
+        if self._interceptor.is_strict:
+            return _error(request, 400, problem)
+        try:
+            return await carry(request, self._session, url, headers, upstream.forward_proxy)
+        except aiohttp.WSServerHandshakeError as error:
+            return _error(
+                request, error.status if error.status >= 400 else 502, f"{upstream.origin} opened no WebSocket"
+            )
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            return self._unanswered(request, upstream, error)
+
+    def _unanswered(self, request: web.BaseRequest, upstream: Upstream, error: Exception) -> web.Response:
+        problem = f"{upstream.origin} did not answer: {_cause(error)}"
+        self._warn(problem)
+        return _error(request, 502, problem)
 
 
 async def _pass_back(

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import subprocess
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
@@ -13,17 +14,17 @@ _STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if h
 
 async def run_command(command: Sequence[str], variables: Mapping[str, str]) -> int:
     """The command's status, as a shell would give it."""
-    with located(command[0]):
-        child = await asyncio.create_subprocess_exec(*command, env=environment_with(variables))
 
     def pass_on(number: int) -> None:
         # Ctrl+C has reached the command already, and many take a second one as "quit now".
         if number != signal.SIGINT or not _is_in_foreground():
-            with suppress(ProcessLookupError):
-                child.send_signal(number)
+            child.send_signal(number)
 
+    # The loop runs no handler before the next await, so a signal that comes during the start is passed on too.
     _on_stop(pass_on)
-    status = await child.wait()
+    with located(command[0]):
+        child = subprocess.Popen(command, env=environment_with(variables), close_fds=False)
+    status = await asyncio.to_thread(child.wait)
     return status if status >= 0 else 128 - status
 
 

@@ -13,6 +13,7 @@ from tally_engine.reading import InputError
 from tally_engine.traffic import Interceptor
 from tally_tui.proxy.relay import Relay
 from tally_tui.proxy.routes import Routes
+from tally_tui.proxy.websockets import without_redirects
 
 _HOST = "127.0.0.1"
 _LONGEST_HEADER = 2**16
@@ -63,6 +64,7 @@ def _session() -> aiohttp.ClientSession:
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
+        middlewares=[without_redirects],
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
         timeout=aiohttp.ClientTimeout(sock_connect=_SECONDS_TO_CONNECT),
         max_line_size=_LONGEST_HEADER,

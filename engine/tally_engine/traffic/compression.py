@@ -7,9 +7,13 @@ from importlib import import_module
 from tally_engine.errors import FormatError
 
 
-def _zlib(data: bytes, most: int) -> bytes:
+def _gzip(data: bytes, most: int) -> bytes:
+    return zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(data, most)
+
+
+def _deflate(data: bytes, most: int) -> bytes:
     try:
-        return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, most)
+        return zlib.decompressobj().decompress(data, most)
     except zlib.error:
         # Some servers send deflate without its header.
         return zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, most)
@@ -29,9 +33,9 @@ def _zstandard(data: bytes, most: int) -> bytes:
 
 
 _DECODERS: dict[str, Callable[[bytes, int], bytes]] = {
-    "gzip": _zlib,
-    "x-gzip": _zlib,
-    "deflate": _zlib,
+    "gzip": _gzip,
+    "x-gzip": _gzip,
+    "deflate": _deflate,
     "br": _brotli,
     "zstd": _zstandard,
     "identity": lambda data, _: data,

@@ -68,7 +68,7 @@ class Interceptor:
         strict: bool = False,
         warn: Callable[[str], None] | None = None,
     ) -> None:
-        self._policy, self._is_strict, self._warn = policy, strict, warn or _warn
+        self._policy, self.is_strict, self._warn = policy, strict, warn or _warn
         self._writer = None if record is None else CaptureWriter(record)
         #: When strict, the calls that could not be written. No other is let through before they are.
         self._unwritten: list[Call] = []
@@ -77,7 +77,7 @@ class Interceptor:
     @property
     def may_block(self) -> bool:
         """Whether `begin` does real work, and so belongs on a thread. `finish` always does."""
-        return self._policy is not None or self._is_strict
+        return self._policy is not None or self.is_strict
 
     def watches(self, method: str, url: str) -> bool:
         return method == "POST" and is_model_url(url)
@@ -90,14 +90,14 @@ class Interceptor:
         try:
             if exchange := call._exchange():
                 self._fit(call, exchange, is_signed=headers.get("authorization", "").startswith("AWS4-"))
-                if self._is_strict and self._writer:
+                if self.is_strict and self._writer:
                     self._check_capture(self._writer)
         except Exception as error:
             call.fitted = call._fit = None
-            if self._is_strict:
+            if self.is_strict:
                 call.refusal = _told(error)
                 call.answered(400)
-            self._warn(f"a call was {'refused' if self._is_strict else 'sent as it was'}: {_told(error)}")
+            self._warn(f"a call was {'refused' if self.is_strict else 'sent as it was'}: {_told(error)}")
         return call
 
     def finish(self, call: PendingCall) -> None:
@@ -109,7 +109,7 @@ class Interceptor:
                 entry = Call(request, "", format, model, call._time, usage, call._status, call._fit)
                 self._writer.append(entry)
         except Exception as error:
-            if entry and self._is_strict and call.refusal is None and isinstance(error, TallyError):
+            if entry and self.is_strict and call.refusal is None and isinstance(error, TallyError):
                 self._unwritten.append(entry)
             self._warn(f"a call was not recorded: {_told(error)}")
 

@@ -4,7 +4,7 @@ import json
 
 from tally_engine.recordings.exchange import format_at
 
-_GOOGLE_STATUSES = {400: "INVALID_ARGUMENT", 403: "PERMISSION_DENIED", 501: "UNIMPLEMENTED"}
+_GOOGLE_STATUSES = {400: "INVALID_ARGUMENT", 403: "PERMISSION_DENIED", 404: "NOT_FOUND"}
 
 
 def error_body(url: str, status: int, problem: str) -> bytes:
@@ -18,7 +18,7 @@ def error_body(url: str, status: int, problem: str) -> bytes:
             body = {
                 "error": {"code": status, "message": message, "status": _GOOGLE_STATUSES.get(status, "UNAVAILABLE")}
             }
-        case "bedrock":
+        case "bedrock-converse":
             body = {"message": message}
         case _:
             body = {"error": {"message": message, "type": kind, "param": None, "code": None}}

@@ -1,0 +1,324 @@
+import asyncio
+import gzip
+import json
+import os
+import zlib
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import aiohttp
+import brotli
+import pytest
+import zstandard
+from aiohttp import web
+from yarl import URL
+
+from tally_engine import Policy, chat
+from tally_engine.recordings import Usage
+from tally_engine.traffic import FollowedPolicy, Interceptor
+from tally_tui.proxy.routes import Routes
+from tally_tui.proxy.server import serving
+from tests.support import write
+from tests.upstream import CHAT, KEY, chat_request, recorded, running_upstream, soon
+
+COMPRESSORS = {"gzip": gzip.compress, "deflate": zlib.compress, "br": brotli.compress, "zstd": zstandard.compress}
+
+
+@pytest.fixture
+async def upstream(folder):
+    async with running_upstream() as upstream:
+        yield upstream
+
+
+@pytest.fixture
+def warned():
+    return []
+
+
+@pytest.fixture
+def proxy(upstream, warned):
+    """A client of a new proxy. After the block, its calls are in the file."""
+
+    @asynccontextmanager
+    async def proxy(policy=None, strict=False, url=None):
+        interceptor = Interceptor(policy, "calls.jsonl", strict=strict, warn=warned.append)
+        async with (
+            serving(Routes(url or upstream.url, {}), interceptor, 0, warned.append) as address,
+            aiohttp.ClientSession(address, auto_decompress=False) as client,
+        ):
+            yield client
+
+    return proxy
+
+
+async def post(client, request, path=CHAT, **options):
+    body = {"data" if isinstance(request, bytes) else "json": request}
+    async with client.post(path, **body, **options) as response:
+        return response.status, await response.read()
+
+
+async def start_stream(request):
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(request)
+    return response
+
+
+async def test_a_call_passes_unchanged_and_is_recorded_without_its_keys(proxy, upstream):
+    body = json.dumps(chat_request(), indent=3).encode()
+    async with proxy() as client:
+        await post(client, body, f"{CHAT}?key={KEY}", headers={"Authorization": f"Bearer {KEY}", "X-Own": "1"})
+    ((_, target, headers, arrived),) = upstream.arrivals
+    assert (target, arrived) == (f"{CHAT}?key={KEY}", body)
+    assert (headers["Authorization"], headers["X-Own"], headers["Host"]) == (f"Bearer {KEY}", "1", upstream.url[7:])
+    (call,) = recorded()
+    assert (call.request, call.format, call.model) == (chat_request(), "openai-chat", "gpt-4o")
+    assert (call.status, call.usage, call.fit) == (200, Usage(11, 0, 0, 2), None)
+    assert KEY not in Path("calls.jsonl").read_text()
+
+
+async def test_a_fit_is_that_of_the_library_and_the_original_is_recorded(proxy, upstream):
+    policy = Policy(limit=200)
+    async with proxy(policy) as client:
+        await post(client, chat_request())
+        await post(client, small := json.dumps(chat_request(1), indent=1).encode())
+    fitted, plan = policy.fit(chat_request())
+    assert (upstream.arrivals[0].json, upstream.arrivals[1].body) == (fitted, small)
+    assert recorded()[0].request == chat_request() != fitted
+    assert recorded()[0].fit == (200, plan.demand, plan.used, len(plan.dropped), len(plan.truncated))
+
+
+async def test_the_policy_file_is_followed_and_a_broken_one_leaves_the_last(proxy, upstream, warned):
+    write({"base.toml": "limit = 300", "p.toml": 'extends = "base.toml"'})
+    async with proxy(FollowedPolicy("p.toml")) as client:
+        for change in ({}, {"base.toml": "limit = 200"}, {"p.toml": "limt = 9"}, {}, {"p.toml": ""}):
+            write(change)
+            await post(client, chat_request())
+        os.remove("p.toml")
+        await post(client, chat_request())
+        write({"p.toml": "limit = 100"})
+        await post(client, chat_request())
+    assert [call.fit.input_limit for call in recorded()] == [300, 200, 200, 200, 200, 200, 100]
+    assert [chat.read_request(arrival.json).tokens for arrival in upstream.arrivals] == [c.fit.used for c in recorded()]
+    assert (len(warned), warned[0][:6]) == (3, "p.toml")
+    assert all(warning.endswith("the last good policy stays in force") for warning in warned)
+
+
+async def test_fifty_streams_are_open_at_once_and_none_is_mixed(proxy, upstream):
+    all_have_read = asyncio.Barrier(100)
+
+    async def answer(request, body):
+        number, response = json.loads(body)["seed"], await start_stream(request)
+        await response.write(f"data: {number}\n\n".encode())
+        await all_have_read.wait()
+        await response.write(f'data: {{"usage": {{"prompt_tokens": {number}}}}}\n\n'.encode())
+        return response
+
+    async def stream(client, number):
+        async with client.post(CHAT, json=chat_request(number, seed=number)) as response:
+            first = await response.content.readuntil(b"\n\n")
+            await all_have_read.wait()
+            return int(first[5:]), json.loads((await response.read())[5:])["usage"]["prompt_tokens"]
+
+    upstream.answer, numbers = answer, range(1, 51)
+    async with proxy() as client:
+        assert await soon(asyncio.gather(*(stream(client, n) for n in numbers))) == [(n, n) for n in numbers]
+    assert {call.usage.input: call.request for call in recorded()} == {n: chat_request(n, seed=n) for n in numbers}
+
+
+@pytest.mark.parametrize("has_begun", [True, False])
+async def test_hanging_up_cancels_the_upstream_call(proxy, upstream, has_begun):
+    waiting, cancelled = asyncio.Event(), asyncio.Event()
+
+    async def answer(request, _):
+        if has_begun:
+            await (await start_stream(request)).write(b"data: 1\n\n")
+        waiting.set()
+        try:
+            await asyncio.Future()
+        finally:
+            cancelled.set()
+
+    upstream.answer = answer
+    async with proxy() as client:
+        sending = asyncio.ensure_future(client.post(CHAT, json=chat_request()))
+        await soon(waiting.wait())
+        (await sending).close() if has_begun else sending.cancel()
+        await soon(cancelled.wait())
+    assert [call.status for call in recorded()] == [200 if has_begun else None]
+
+
+async def test_a_stream_that_breaks_off_does_not_look_whole(proxy, upstream):
+    async def answer(request, _):
+        response = await start_stream(request)
+        await response.write(b"data: 1\n\n")
+        request.transport.close()
+        return response
+
+    upstream.answer = answer
+    async with proxy() as client:
+        with pytest.raises(aiohttp.ClientPayloadError):
+            await soon(post(client, chat_request()))
+    assert len(recorded()) == 1
+
+
+@pytest.mark.parametrize("status", [307, 429, 500])
+async def test_statuses_and_headers_pass_and_no_redirect_is_followed(proxy, upstream, status):
+    headers = [("Location", f"{upstream.url}/elsewhere"), ("Set-Cookie", "a=1"), ("Set-Cookie", "b=2")]
+
+    async def answer(*_):
+        return web.Response(status=status, body=b"\xff no", headers=headers)
+
+    upstream.answer = answer
+    async with proxy() as client, client.post(CHAT, json=chat_request(), allow_redirects=False) as response:
+        assert (response.status, await response.read()) == (status, b"\xff no")
+        assert set(headers) <= set(response.headers.items())
+    assert (len(upstream.arrivals), recorded()[0].status) == (1, status)
+
+
+@pytest.mark.parametrize("encoding", COMPRESSORS)
+async def test_compressed_bodies_pass_as_they_are_and_are_still_read(proxy, upstream, encoding):
+    compress, headers = COMPRESSORS[encoding], {"Content-Encoding": encoding}
+    reply = compress(b'{"usage": {"prompt_tokens": 7}}')
+    small, large = (compress(json.dumps(chat_request(count)).encode()) for count in (1, 9))
+
+    async def answer(*_):
+        return web.Response(body=reply, headers=headers)
+
+    upstream.answer = answer
+    async with proxy(Policy(limit=200)) as client:
+        assert [await post(client, body, headers=headers) for body in (small, large)] == [(200, reply)] * 2
+    whole, fitted = upstream.arrivals
+    assert (whole.body, whole.headers["Content-Encoding"]) == (small, encoding)
+    assert (len(fitted.json["messages"]) < 9, fitted.headers.get("Content-Encoding")) == (True, None)
+    assert [(len(call.request["messages"]), call.usage.input) for call in recorded()] == [(1, 7), (9, 7)]
+
+
+async def test_other_calls_pass_unfitted_and_unrecorded(proxy, upstream, warned):
+    body = json.dumps(chat_request()).encode()
+    sent = [
+        ("GET", "/v1/models/a%2Fb?x=%20&y", b""),
+        ("HEAD", "/", b""),
+        ("PUT", "/v1/files", bytes(range(256)) * 4000),
+        ("POST", "/v1/messages/count_tokens", body),
+        ("POST", "/v1/threads/1/messages", b'{"role": "user"}'),
+    ]
+    async with proxy(Policy(limit=100), strict=True) as client:
+        for method, target, data in sent:
+            async with client.request(
+                method, URL(target, encoded=True), data=data or None, expect100=bool(data)
+            ) as got:
+                assert got.status == 200
+    assert [(arrival.method, arrival.target, arrival.body) for arrival in upstream.arrivals] == sent
+    assert (recorded(), warned) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("body", "headers", "cause"),
+    [
+        (json.dumps(chat_request(1) | {"messages": [{"role": "user", "content": "a b " * 999}]}), {}, "cannot fit"),
+        ('{"messages": 3}', {}, "messages"),
+        ('{"messages": [', {}, "not JSON"),
+        ("{}", {"Content-Encoding": "gzip"}, "not valid gzip"),
+        (json.dumps(chat_request()), {"Authorization": f"AWS4-HMAC-SHA256 {KEY}"}, "signed for AWS"),
+    ],
+    ids=["too large", "wrong type", "cut off", "not gzip", "signed"],
+)
+@pytest.mark.parametrize("strict", [False, True])
+async def test_when_a_fit_fails_the_original_goes_on_unless_strict(
+    proxy, upstream, warned, body, headers, cause, strict
+):
+    async with proxy(Policy(limit=200), strict) as client:
+        status, reply = await post(client, body.encode(), headers=headers)
+    assert [arrival.body.decode() for arrival in upstream.arrivals] == ([] if strict else [body])
+    assert (status, cause.encode() in reply) == (400 if strict else 200, strict)
+    assert [cause in warning for warning in warned] == [True]
+
+
+async def test_a_bug_in_the_fit_costs_no_call_and_quotes_nothing(proxy, upstream, warned, monkeypatch):
+    monkeypatch.setattr(Policy, "_fit", lambda *_: {}[KEY])
+    async with proxy(Policy(limit=200)) as client:
+        await post(client, chat_request())
+    assert upstream.arrivals[0].json == recorded()[0].request == chat_request()
+    assert warned == ["a call was sent as it was: tally failed with KeyError"]
+
+
+@pytest.mark.parametrize("strict", [False, True])
+async def test_when_the_file_cannot_be_written(proxy, upstream, warned, strict):
+    async with proxy(strict=strict) as client:
+        os.remove("calls.jsonl")
+        os.mkdir("calls.jsonl")
+        status, _ = await post(client, chat_request())
+    assert (status, len(upstream.arrivals)) == ((400, 0) if strict else (200, 1))
+    assert "calls.jsonl is not a regular file" in warned[0]
+
+
+@pytest.mark.parametrize("strict", [False, True])
+async def test_a_body_over_the_limit_goes_on_unread_unless_strict(proxy, upstream, warned, monkeypatch, strict):
+    for module in ("tally_engine.traffic.interceptor", "tally_tui.proxy.relay"):
+        monkeypatch.setattr(f"{module}.MOST_BODY_BYTES", 2**20)
+    request = chat_request(1, user="x" * 3 * 2**20)
+    async with proxy(strict=strict) as client:
+        status, _ = await post(client, request)
+    assert (status, [arrival.json for arrival in upstream.arrivals]) == ((400, []) if strict else (200, [request]))
+    assert (recorded(), [warning.endswith("limit of 1 MiB") for warning in warned]) == ([], [True])
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Host": "shop.example"}, 403),
+        ({"Host": "127.0.0.1.shop.example"}, 403),
+        ({"Host": "["}, 403),
+        ({"Origin": "https://shop.example"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Host": "localhost:1", "Origin": "http://[::1]:3000"}, 200),
+    ],
+)
+async def test_only_its_own_machine_is_served(proxy, upstream, headers, status):
+    async with proxy() as client, client.get("/v1/models", headers=headers) as response:
+        assert (response.status, len(upstream.arrivals)) == (status, status == 200)
+
+
+async def test_a_login_in_the_upstreams_url_is_sent_and_never_shown(proxy, upstream, warned):
+    async def answer(request, _):
+        request.transport.close()
+        return web.Response()
+
+    upstream.answer = answer
+    async with proxy(url=upstream.url.replace("//", f"//me:{KEY}@") + f"/{KEY}/v1?code={KEY}") as client:
+        status, reply = await post(client, chat_request(), f"{CHAT}?a=1")
+    (arrival,) = upstream.arrivals
+    assert arrival.target == f"/{KEY}{CHAT}?a=1&code={KEY}"
+    assert arrival.headers["Authorization"] == "Basic bWU6c2stbm90LXRvLWJlLXNlZW4="
+    assert (status, recorded()[0].status) == (502, 502)
+    assert warned == [f"{upstream.url} did not answer: ServerDisconnectedError"]
+    assert KEY.encode() not in reply + Path("calls.jsonl").read_bytes()
+
+
+async def test_a_websocket_is_carried_with_a_warning(proxy, upstream, warned):
+    async def answer(request, _):
+        socket = web.WebSocketResponse(protocols=["realtime"])
+        await socket.prepare(request)
+        await socket.send_bytes((await socket.receive_str()).encode())
+        await socket.close(code=4000, message=b"done")
+        return socket
+
+    upstream.answer = answer
+    async with proxy() as client, client.ws_connect("/v1/realtime", protocols=["a", "realtime"]) as socket:
+        await socket.send_str("hello")
+        assert (socket.protocol, await soon(socket.receive_bytes())) == ("realtime", b"hello")
+        closing = await soon(socket.receive())
+    assert (closing.data, closing.extra) == (4000, "done")
+    assert warned == ["calls over a WebSocket are neither fitted nor recorded"]
+
+
+@pytest.mark.parametrize(("strict", "answered", "status"), [(True, 101, 400), (False, 401, 401), (False, 307, 502)])
+async def test_a_websocket_is_refused_when_strict_and_follows_no_redirect(proxy, upstream, strict, answered, status):
+    async def answer(*_):
+        return web.Response(status=answered, headers={"Location": f"{upstream.url}/elsewhere"})
+
+    upstream.answer = answer
+    async with proxy(strict=strict) as client:
+        with pytest.raises(aiohttp.WSServerHandshakeError) as caught:
+            await client.ws_connect("/v1/realtime")
+    assert (caught.value.status, len(upstream.arrivals)) == (status, 0 if strict else 1)
