@@ -1,6 +1,7 @@
 import asyncio
 import os
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -100,21 +101,23 @@ async def test_alone_it_serves_until_it_is_stopped_and_prints_no_key(upstream):
     assert (process.returncode, len(err.splitlines()), recorded()[0].fit.input_limit) == (0, 1, 200)
 
 
-async def test_bad_input_is_one_error(run, upstream):
+def test_bad_input_is_one_error(run):
     write({"notes.txt": "mine", "bad.toml": "limt = 1"})
-    cases = {
-        (): "give -o FILE",
-        ("-o", "notes.txt"): "notes.txt exists, and no call can be added to it",
-        ("-o", "no/folder.jsonl"): "no/folder.jsonl: no such file",
-        ("--policy", "bad.toml"): "bad.toml",
-        ("-o", "c", "--upstream", f"me:{KEY}@host"): "--upstream: expected a URL",
-        ("-o", "c", "--port", upstream.url.rpartition(":")[2]): "address already in use",
-    }
-    for arguments, cause in cases.items():
-        error = (await asyncio.to_thread(run, "proxy", "--upstream", upstream.url, *arguments)).error
-        assert (cause in error, KEY in error) == (True, False), error
-    error = (await asyncio.to_thread(run, "proxy", "--upstream", upstream.url, "-o", "c", "--", "./none")).error
-    assert (error, Path("notes.txt").read_text()) == ("error: ./none: no such file or directory", "mine")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        cases = {
+            (): "give -o FILE",
+            ("-o", "notes.txt"): "notes.txt exists, and no call can be added to it",
+            ("-o", "no/folder.jsonl"): "no/folder.jsonl: no such file",
+            ("--policy", "bad.toml"): "bad.toml",
+            ("-o", "c", "--upstream", f"me:{KEY}@host"): "--upstream: expected a URL",
+            ("-o", "c", "--port", port): "address already in use",
+            ("-o", "c", "--", "./none"): "./none: no such file or directory",
+        }
+        for arguments, cause in cases.items():
+            error = run("proxy", "--upstream", f"http://127.0.0.1:{port}", *arguments).error
+            assert (cause in error, KEY in error) == (True, False), error
+    assert Path("notes.txt").read_text() == "mine"
 
 
 def test_a_path_named_proxy_still_opens(run):
