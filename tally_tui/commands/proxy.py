@@ -3,6 +3,7 @@
 import os
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from importlib.util import find_spec
 
@@ -15,7 +16,11 @@ from tally_tui.commands.output import complain, write
 from tally_tui.inputs.invocation import Invocation
 from tally_tui.inputs.load import USUAL_PRESET
 
-_FLAGS = [flag for flag in INPUT_FLAGS if flag.name in ("--policy", "--window", "--limit", "--reserve", "--model")]
+_FLAGS = [
+    replace(flag, help="Fit each request's input to this.") if flag.name == "--limit" else flag
+    for flag in INPUT_FLAGS
+    if flag.name in ("--policy", "--window", "--limit", "--reserve", "--model")
+]
 
 
 @command(*_FLAGS, takes_paths=False)
@@ -60,6 +65,10 @@ def proxy(
             return 0
 
     return asyncio.run(serve())
+
+
+# Without `--`, the flags that follow a command are still its own.
+proxy.context_settings["allow_interspersed_args"] = False
 
 
 def _announce(address: str, variables: dict[str, str]) -> None:

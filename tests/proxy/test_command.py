@@ -81,7 +81,7 @@ async def test_a_command_is_sent_through_the_proxy_and_gives_its_status(upstream
 
 
 async def test_a_signal_reaches_the_command(upstream):
-    process = await start("--upstream", upstream.url, "--", "sh", "-c", "echo; exec sleep 60")
+    process = await start("--upstream", upstream.url, "sh", "-c", "echo; exec sleep 60")
     await soon(process.stdout.readline())
     process.terminate()
     assert await soon(process.wait()) == 128 + signal.SIGTERM
