@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tally_engine import chat
@@ -34,6 +35,11 @@ def server(seconds_a_call: float) -> ThreadingHTTPServer:
             self.send_header("Content-Type", "application/json")
             self.end_headers()
             self.wfile.write(json.dumps({"model": request["model"], "choices": choices, "usage": usage}).encode())
+
+        def handle(self) -> None:
+            # The agent is stopped if you quit early.
+            with suppress(ConnectionError):
+                super().handle()
 
         def log_message(self, *_: object) -> None:
             pass
