@@ -29,7 +29,7 @@ from tally_engine.values import Action
 from tally_engine.wording import unknown
 
 #: A notice's details take no more than the room for history divided by this.
-_MOST_FOR_A_NOTICE = 6
+_MOST_FOR_A_NOTICE = 4
 _EMPTY_POOL = Queue(places=(), freed=(0,), anchored=(), demand=0)
 
 

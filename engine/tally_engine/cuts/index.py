@@ -11,12 +11,15 @@ _LONGEST_NAME = 120
 _WORD = re.compile(rb"[\w./@-]{3,}+")
 # A plain word is no name. It needs a digit, a separator, or a capital after a small letter.
 _NAME = re.compile(rb"[0-9_/]|\w\.\w|[a-z][A-Z]")
-_FIGURE = re.compile(rb"[0-9.,:/-]+")
+_FIGURE = re.compile(rb"[0-9.,:/-]+(?:m?s)?")
+_ESCAPE = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|[^/])")
 _LINE_NUMBER = re.compile(rb"(?m)^ *[0-9]+(?=\xe2\x86\x92|\t|[:-])")
 
 
 def names_in(data: bytes) -> tuple[bytes, ...]:
     """Each once, in the order in which they first stand."""
+    # In JSON, the n of a line break would join the name that follows it.
+    data = _ESCAPE.sub(b" ", data) if data.startswith((b'{"', b"[{")) else data
     words = dict.fromkeys(word.rstrip(b".-") for word in dict.fromkeys(_WORD.findall(_LINE_NUMBER.sub(b"", data))))
     return tuple([word for word in words if 3 <= len(word) <= _LONGEST_NAME and _NAME.search(word)])
 

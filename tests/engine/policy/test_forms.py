@@ -131,3 +131,9 @@ def test_any_json_stays_json_with_its_keys_and_a_marker(value, limit):
     (row,) = fitted([result(json.dumps(value))], limit, reduce=["json"]).rows
     assert row.form is None or b"[tally: " in row.data
     assert row.form != "json" or list(json.loads(row.data)) == list(value)
+
+
+def test_an_escape_in_json_is_no_part_of_a_name():
+    old = json.dumps({"code": "first\nsecond_name\tthird_name " + "and so on " * 90})
+    row = fitted([result(old), result("ok")], 60, reduce=["index"]).rows[0]
+    assert row.data.endswith(b"]\nsecond_name third_name")

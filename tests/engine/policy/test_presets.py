@@ -167,7 +167,7 @@ def test_large_instructions_leave_a_smaller_step_and_notice():
     request["messages"][0]["content"] = "Be careful. " * 9000
     fitted, plan = AGENT.fit(request, limit=30_000)
     assert plan.config.step < 1000
-    assert plan.rows[-1].tokens < 700
+    assert plan.rows[-1].tokens < 1000
     assert plan.pinned == sum(row.tokens for row in plan.rows if row.priority == "pinned")
     assert all(f"Prompt {at}." in str(fitted) for at in range(3))
 
