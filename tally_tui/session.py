@@ -113,9 +113,13 @@ class Session:
         inputs = self.inputs
         if inputs.segments:
             return
-        if inputs.chat_state:
-            choose = "choose one with --record N, from 1; `tally show` lists them"
-            raise InputError(f"{inputs.title}: holds {inputs.chat_state.records:,} conversations; {choose}")
+        if state := inputs.chat_state:
+            if not state.records:
+                raise InputError(f"{inputs.title}: no call has been recorded")
+            if state.summaries and all(call.error for call in state.summaries()):
+                raise InputError(f"{inputs.title}: no call in it can be opened: {state.summaries()[0].error}")
+            choose = "choose one with --record N, from 1, or -1 for the last; `tally show` lists them"
+            raise InputError(f"{inputs.title}: holds {state.records:,} calls; {choose}")
         instead = ABOUT[inputs.kind or Kind.REPORT].instead
         raise InputError(f"{inputs.title}: no segments here; {instead}, and `--format text` reads text")
 

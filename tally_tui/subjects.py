@@ -11,7 +11,7 @@ from tally_tui.session import Session
 
 if TYPE_CHECKING:
     from tally_engine.wire import Evidence
-    from tally_tui.inputs.streams import Recording
+    from tally_tui.inputs.streams import RecordedStream
 
 
 class Subjects:
@@ -20,7 +20,7 @@ class Subjects:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._evidence: Evidence | None = None
-        self._recording: Recording | None = None
+        self._stream: RecordedStream | None = None
         self._made: tuple[object, Audited | Streamed] | None = None
 
     def add_to(self, snapshot: Snapshot, config: FitConfig) -> Snapshot:
@@ -63,11 +63,11 @@ class Subjects:
 
     def _streamed(self, config: FitConfig) -> Streamed:
         from tally_engine.stream import OutputEstimate
-        from tally_tui.inputs.streams import Recording
+        from tally_tui.inputs.streams import RecordedStream
 
         disk, path = self._session.disk, self._session.inputs.path
-        self._recording = self._recording or Recording(path)
-        replay = self._recording.read(disk)
+        self._stream = self._stream or RecordedStream(path)
+        replay = self._stream.read(disk)
         outputs = {(call.key.response, call.key.choice) for call in replay.calls()}
         outputs |= {(response.response, 0) for response in replay.responses}
         estimates = {key: OutputEstimate(replay, config.counter, *key) for key in sorted(outputs)}

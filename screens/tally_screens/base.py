@@ -39,6 +39,7 @@ class SnapshotScreen(Screen[None]):
     #: What the screen shows, for its help page.
     ABOUT: ClassVar[str] = ""
     BUDGET: ClassVar[Budget] = "brief"
+    LISTS_CALLS: ClassVar[bool] = False
     ALLOW_IN_MAXIMIZED_VIEW = "Masthead, KeyBar"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]
     VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]

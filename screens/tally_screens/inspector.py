@@ -16,7 +16,7 @@ from tally_screens.budget_keys import BudgetScreen, following
 from tally_screens.dialogs import Menu, label
 from tally_screens.drawing.pools import pool_table
 from tally_screens.drawing.segments import segment_table
-from tally_screens.intents import Amend, Choose, Copy, Export, Look, Save, ToggleBaseline, UsePreset
+from tally_screens.intents import Amend, Choose, Copy, Export, ListCalls, Look, Save, ToggleBaseline, UsePreset
 from tally_screens.model.listing import Entry
 from tally_screens.model.snapshot import Snapshot
 from tally_screens.model.spans import spans_of
@@ -51,6 +51,7 @@ class InspectorScreen(BudgetScreen):
         *_FIX_KEYS,
         Binding("enter", "zoom", "Text", tooltip="Fill the screen with the segment's text, or with this pane."),
         Binding("T", "open('timeline')", "Timeline", tooltip="See the context grow, turn by turn."),
+        Binding("L", "calls", "Calls", tooltip="List the recording's calls, subagents' included."),
         Binding("C", "open('cache')", "Cache", tooltip="See how much of each turn a prompt cache would hold."),
         Binding("W", "open('wire')", "Wire", tooltip="Read the wire as it is sent."),
         Binding("e", "edit", "Edit", tooltip="Change a segment or all like it, or change a pool."),
@@ -118,6 +119,9 @@ class InspectorScreen(BudgetScreen):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "back" and (self.maximized or self._search.display or self._view.only is not Only.ALL):
             return True
+        if action == "calls":
+            state = self.snapshot.chat_state
+            return bool(state and (state.log or state.records > 1))
         if action == "preset":
             return bool(self.snapshot.suggestion or self.snapshot.preset)
         if action == "open":
@@ -159,7 +163,7 @@ class InspectorScreen(BudgetScreen):
             self._search.value, self._search.display = "", False
             self._look(View(self._view.sort))
         else:
-            if self.snapshot.subject or (self.snapshot.chat_state and self.snapshot.chat_state.records > 1):
+            if self.snapshot.subject or self.snapshot.chat_state:
                 self.app.post_message(Choose(record=None))
             super().action_back()
         self._segments.focus()
@@ -239,6 +243,9 @@ class InspectorScreen(BudgetScreen):
         screen = screen_named(name)(self.snapshot)
         screen.selected, screen.on_selected = self._selected, self.select
         self.app.push_screen(screen)
+
+    def action_calls(self) -> None:
+        self.post_message(ListCalls())
 
     def action_save(self) -> None:
         self.post_message(Save())

@@ -66,6 +66,10 @@ class Choose(Message):
         self.place = place
 
 
+class ListCalls(Message):
+    """Show the list of the recording's calls."""
+
+
 @dataclass
 class Open(Message):
     """Show other inputs."""

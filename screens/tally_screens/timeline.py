@@ -80,7 +80,10 @@ class TimelineScreen(BudgetScreen):
     @on(Rows.Moved)
     def _moved(self) -> None:
         number = self._rows.cursor + 1
-        self._turn = None if number == self._rows.table.size else number
+        state = self.snapshot.chat_state
+        # A call that was chosen in a log has later turns, so its last turn must be asked for by number.
+        follows = not (state and state.log and state.record and not state.follows)
+        self._turn = None if follows and number == self._rows.table.size else number
         self.post_message(Choose(turn=self._turn))
         self._picture.show(self._chart_lines)
 

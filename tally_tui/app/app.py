@@ -119,7 +119,7 @@ class TallyApp(App[str]):
         self.workspace.answered, self.workspace.policy_text = message.request, message.policy_text
         self.workspace.awaited_since = None if message.request is self.workspace.request else time.monotonic()
         self._show(snapshot)
-        if first:
+        if first or self._has_changed_kind():
             self._go_home()
         elif snapshot.stale and self.workspace.request.invocation.turn:
             # A log that was shortened or replaced may never have that turn again.
@@ -187,6 +187,13 @@ class TallyApp(App[str]):
         if place.get("record"):
             self.push_screen(screen_named("inspector")(replace(self.snapshot, listing=None, order=(), lost_rows=())))
 
+    def on_list_calls(self) -> None:
+        self.on_choose(intents.Choose(record=None))
+        if self._lists_calls():
+            self.pop_screen()
+        else:
+            self._go_to([screen_named("records")])
+
     def on_open(self, intent: intents.Open) -> None:
         """The samples stay below, for Escape. Changes last until another one is opened."""
         if any(isinstance(screen, SnapshotScreen) for screen in self.screen_stack):
@@ -212,9 +219,24 @@ class TallyApp(App[str]):
         if since and time.monotonic() - since > _PATIENCE_SECONDS and self.snapshot.is_read:
             self.on_progressed(Progressed(0, 0))
 
+    def _lists_calls(self) -> bool:
+        return any(isinstance(screen, SnapshotScreen) and screen.LISTS_CALLS for screen in self.screen_stack)
+
+    def _has_changed_kind(self) -> bool:
+        """A file of one request becomes a list when it gains another, and a list may be overwritten by anything."""
+        state = self.snapshot.chat_state
+        if self.snapshot.stale or self.workspace.answered is not self.workspace.request:
+            return False
+        if not self._lists_calls():
+            return bool(state and state.opens_as_list)
+        return not (state and (state.summaries or self.workspace.request.invocation.record))
+
     def _go_home(self) -> None:
         """Until the inputs are read, their kind is not known, and the inspector stands in for their own screen."""
-        home, *above = screens_for(self.snapshot)
+        self._go_to(screens_for(self.snapshot))
+
+    def _go_to(self, screens: list[type[SnapshotScreen]]) -> None:
+        home, *above = screens
         stand_in = next((screen for screen in self.screen_stack if isinstance(screen, SnapshotScreen)), None)
         if stand_in is None or (isinstance(stand_in, home) and not above):
             return

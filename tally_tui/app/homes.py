@@ -17,7 +17,7 @@ def _names(snapshot: Snapshot) -> list[str]:
         return ["diff"]
     if snapshot.subject:
         return [_OF_SUBJECT[type(snapshot.subject)]]
-    if snapshot.chat_state and snapshot.chat_state.sizes:
+    if snapshot.chat_state and snapshot.chat_state.opens_as_list:
         return ["records"]
     if snapshot.proof.named and ("digest" in snapshot.proof.names or snapshot.plan or snapshot.listing is None):
         return ["inspector", "verify"]

@@ -11,7 +11,7 @@ import click
 from tally_engine import COUNTER_NAMES, PRESETS, Policy, PolicyFile, Priority, Rule, Strategy
 from tally_engine.reading import FieldError, InputError, check_name, located, parse_score, parse_tokens
 from tally_tui.inputs.disk import Disk
-from tally_tui.inputs.invocation import Invocation, ProofFiles, Source, parse_ordinal
+from tally_tui.inputs.invocation import Invocation, ProofFiles, Source, parse_ordinal, parse_record
 from tally_tui.inputs.kinds import KIND_NAMES, kind_named
 from tally_tui.inputs.select import condition
 
@@ -148,7 +148,7 @@ INPUT_FLAGS = (
         KIND_NAMES,
     ),
     Flag("--model", "NAME", "Count a request as for this model.", _setting("model")),
-    Flag("--record", "N", "In a file of many conversations, open this one, from 1.", _choice("record", parse_ordinal)),
+    Flag("--record", "N", "In a recording, open this call, from 1. -1 is the last.", _choice("record", parse_record)),
     Flag("--turn", "N", "In a log or request, take this model call, from 1.", _choice("turn", parse_ordinal)),
     Flag(
         "--separator", "TEXT", "What joins the segments. The joined text must fit.", _setting("separator", os.fsencode)

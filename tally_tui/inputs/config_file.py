@@ -9,7 +9,7 @@ from tally_engine.reading import FieldError, InputError, check_segment_count, ch
 from tally_engine.wording import unknown
 from tally_tui.inputs.disk import Disk
 from tally_tui.inputs.folders import split_glob
-from tally_tui.inputs.invocation import ProofFiles, Source, SourceKind, parse_ordinal
+from tally_tui.inputs.invocation import ProofFiles, Source, SourceKind, parse_ordinal, parse_record
 from tally_tui.inputs.kinds import FIRST_RELEASE_KEYS, conversation_formats
 
 _SOURCE_KINDS: tuple[SourceKind, ...] = ("file", "text", "glob", "segments", "request", "frames")
@@ -78,7 +78,7 @@ def _source(table: dict[str, Any], file: PolicyFile, folder: Path, nth: int) -> 
         group=table.get("group"),
         place=file.toml.place(kind, "segment", nth),
         format=parsed("format", table.get("format"), _conversation_format),
-        record=parsed("record", table.get("record"), parse_ordinal),
+        record=parsed("record", table.get("record"), parse_record),
         turn=parsed("turn", table.get("turn"), parse_ordinal),
     )
 

@@ -1,23 +1,24 @@
-"""Provider requests and agent logs, read again only as far as they changed."""
+"""Requests, logs and other recordings, read again only as far as they changed."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 from tally_engine import Counter, Progress, chat
 from tally_engine.reading import InputError, check_segment_count, located, shown
+from tally_engine.recordings import COMPARED_BYTES, Recording, RecordingReader
 from tally_engine.wire import HfCounter
 from tally_engine.wording import plural
-from tally_screens.model.conversation import ConversationState, Record
+from tally_screens.model.conversation import ConversationState
 from tally_tui.inputs.disk import Disk
-from tally_tui.inputs.documents import BrokenLine, Documents
 from tally_tui.inputs.invocation import Source
-from tally_tui.inputs.kinds import HEAD_BYTES
+from tally_tui.inputs.kinds import HEAD_BYTES, Kind
 
 _MOST_NAMED = 5
-_HEAD_COMPARED = 4096
+#: It may be opened before its first call, and is listed however few it has.
+_CAPTURE = "capture"
 
 
 @dataclass(frozen=True)
@@ -31,138 +32,137 @@ class _Options:
 class Conversations:
     """It remembers the last reading with the file's own counter, and the last with another."""
 
-    def __init__(self, disk: Disk, documents: Documents) -> None:
+    def __init__(self, disk: Disk) -> None:
         self._disk = disk
-        self._documents = documents
-        self._requests: dict[bool, _Requests] = {}
-        self._logs: dict[bool, _Log] = {}
+        self._openers: dict[bool, _Opener] = {}
 
     def read(
         self, source: Source, model: str | None, counter: Counter | None, progress: Progress | None
     ) -> ConversationState:
-        options, slot = _Options(source.path, source.format, model, counter), counter is None
-        if self._is_log(source):
-            log = self._logs.get(slot)
-            if log is None or log.options != options or log.was_replaced(self._disk):
-                log = self._logs[slot] = _Log(options)
-            with located(shown(source.path)):
-                state = log.state(source, self._disk, progress)
-        else:
-            document, known = self._documents.records(source.path), self._requests.get(slot)
-            if known is None or known.options != options or known.document is not document:
-                known = self._requests[slot] = _Requests(options, document)
-            with located(shown(source.path)):
-                state = known.state(source, progress)
+        options, slot = _Options(source.path, self._format(source), model, counter), counter is None
+        if slot not in self._openers or self._openers[slot].options != options:
+            self._openers[slot] = _Opener(options, self._disk)
         with located(shown(source.path)):
+            state = self._openers[slot].state(source, progress)
             check_segment_count(len(state.conversation.segments) if state.conversation else 0)
         return state
 
-    def _is_log(self, source: Source) -> bool:
+    def _format(self, source: Source) -> str | None:
         if source.format:
-            return source.format in (*chat.LOG_FORMATS, "log")
-        head = self._disk.read_from(source.path, 0, HEAD_BYTES)
-        return (not head.strip() and source.path.suffix == ".jsonl") or chat.detect_log(head) is not None
+            return None if source.format == Kind.RECORDING else source.format
+        is_empty_log = source.path.suffix == ".jsonl" and not self._disk.read_from(source.path, 0, HEAD_BYTES).strip()
+        return "log" if is_empty_log else None
 
 
-class _Requests:
-    def __init__(self, options: _Options, document: Any) -> None:
+class _Follower:
+    """One file, with those of its subagents if it is a Claude Code log."""
+
+    def __init__(self, options: _Options, disk: Disk) -> None:
+        self._options, self._disk = options, disk
+        self._status: os.stat_result | None = None
+        self._subagents: dict[Path, _Follower] = {}
+        self.reader = RecordingReader(options.format, options.model, options.counter)
+
+    def read(self, progress: Progress | None) -> Recording:
+        options, was = self._options, self._status
+        self._status = now = self._disk.status(options.path)
+        if was and now and was.st_size > COMPARED_BYTES and _was_edited(was, now):
+            self.reader = RecordingReader(options.format, options.model, options.counter)
+        logs = [follower.read(progress).log for follower in self._followers()]
+        with self._disk.opened(options.path) as stream:
+            return self.reader.read(stream, progress, [log for log in logs if log])
+
+    def _followers(self) -> list["_Follower"]:
+        options = self._options
+        if options.path.suffix != ".jsonl" or options.format not in (None, "log", "claude-code"):
+            return []
+        folder = options.path.with_suffix("") / "subagents"
+        names = sorted(entry.name for entry in self._disk.entries_if_present(folder) if entry.is_file())
+        self._subagents = {
+            path: self._subagents.get(path) or _Follower(replace(options, path=path, format="claude-code"), self._disk)
+            for path in (folder / name for name in names if name.startswith("agent-") and name.endswith(".jsonl"))
+        }
+        return list(self._subagents.values())
+
+
+def _was_edited(was: os.stat_result, now: os.stat_result) -> bool:
+    return was.st_ino != now.st_ino or (was.st_size == now.st_size and was.st_mtime_ns != now.st_mtime_ns)
+
+
+class _Opener:
+    """A call that stays open while its file grows stays the same object, so it is not fitted again."""
+
+    def __init__(self, options: _Options, disk: Disk) -> None:
         self.options = options
-        self.document = document
-        self._format = options.format if options.format in chat.FORMATS else None
-        values = enumerate(document if isinstance(document, list) else (), 1)
-        self._broken = {number: value.problem for number, value in values if isinstance(value, BrokenLine)}
-        self._records = document if self._broken else chat.split_records(document)
-        self._notes = tuple(f"a record was skipped: {problem}" for problem in self._broken.values())[:_MOST_NAMED]
-        self._sizes: tuple[Record, ...] = ()
-        self._opened: dict[tuple[int, int | None], ConversationState] = {}
+        self._follower = _Follower(options, disk)
+        self._state: tuple[object, ConversationState] | None = None
+        self._call: object = None
+        self._turns: dict[int | None, ConversationState] = {}
 
     def state(self, source: Source, progress: Progress | None) -> ConversationState:
-        total = len(self._records)
-        if source.record is None and total > 1:
-            self._sizes = self._sizes or tuple(self._measure(progress))
-            return ConversationState(records=total, sizes=self._sizes, notes=self._notes)
-        number = source.record or 1
-        if number > total:
-            raise InputError(f"there is no record {number:,}; the last is {total:,}")
-        if (number, source.turn) not in self._opened:
-            with located(f"record {number}" if total > 1 else None):
-                whole = self._opened.get((number, None)) or self._open(number)
-                self._opened = {(number, None): whole}
-                if source.turn is not None:
-                    turn = _localized(whole.timeline().conversation(source.turn), self.options)
-                    self._opened[number, source.turn] = replace(whole, conversation=turn, turn=source.turn)
-        return self._opened[number, source.turn]
+        recording = self._follower.read(progress)
+        if self._state is None or self._state[0] != (recording, source):
+            state = self._of_log(recording, source) if recording.log else self._of_calls(recording, source, progress)
+            notes, follows = tuple(_notes(recording)), source.record == -1
+            self._state = (recording, source), replace(state, recording=recording, notes=notes, follows=follows)
+        return self._state[1]
 
-    def _read(self, number: int) -> chat.Conversation:
-        if number in self._broken:
-            raise InputError(self._broken[number])
-        return chat.read_request(self._records[number - 1], self._format, self.options.model, self.options.counter)
+    def _of_log(self, recording: Recording, source: Source) -> ConversationState:
+        assert recording.log is not None
+        timeline, turn, record = recording.log.timeline, source.turn, source.record
+        state = ConversationState(log=recording.log, summaries=recording.summaries)
+        if record is not None and (recording.size or record != -1):
+            timeline, turn = recording.timeline(record), turn or (None if record == -1 else recording.turn(record))
+            state = replace(state, record=recording.number(record), records=recording.size)
+        conversation = self._localized(timeline.conversation(turn))
+        return replace(state, conversation=conversation, timeline=lambda: timeline, turn=turn)
 
-    def _open(self, number: int) -> ConversationState:
-        # Each message makes a segment, and making too many would take seconds.
-        check_segment_count(chat.count_messages(self._records[number - 1]))
-        conversation, options = self._read(number), self.options
-        timeline = cache(partial(chat.timeline, conversation))
-        return ConversationState(_localized(conversation, options), timeline, record=number, records=len(self._records))
+    def _of_calls(self, recording: Recording, source: Source, progress: Progress | None) -> ConversationState:
+        total, is_capture = recording.size, recording.format == _CAPTURE
+        if not total and not is_capture:
+            raise InputError("; ".join(["it holds no model call", *_notes(recording)]))
+        if not total and source.record == -1:
+            return ConversationState(records=0)
+        if source.record is not None or not (is_capture or total > 1):
+            return self._open(recording, recording.number(source.record or 1), source.turn)
+        summaries = recording.summaries(progress)
+        is_alone = total == 1 and not summaries[0].error
+        state = self._open(recording, 1, source.turn) if is_alone else ConversationState(records=total)
+        return replace(state, summaries=lambda: summaries, opens_as_list=True)
 
-    def _measure(self, progress: Progress | None) -> Iterator[Record]:
-        options, limits = self.options, {}
-        for size in chat.record_sizes(self._records, self._format, options.model, options.counter, progress):
-            if size.model not in limits and not size.error:
-                limits[size.model] = self._read(size.number).window_for(0)
-            yield Record(size._replace(error=self._broken.get(size.number, size.error)), limits.get(size.model, 0))
+    def _open(self, recording: Recording, number: int, turn: int | None) -> ConversationState:
+        reader = self._follower.reader
+        with located(f"record {number}" if recording.size > 1 else None):
+            if self._call != (call := (reader, reader.starts, number)):
+                conversation = self._localized(recording.conversation(number))
+                whole = ConversationState(conversation, cache(partial(recording.timeline, number)), record=number)
+                self._call, self._turns = call, {None: whole}
+            if turn not in self._turns:
+                whole = self._turns[None]
+                conversation = self._localized(whole.timeline().conversation(turn))
+                self._turns = {None: whole, turn: replace(whole, conversation=conversation, turn=turn)}
+        return replace(self._turns[turn], records=recording.size)
 
-
-class _Log:
-    """One file, for as long as it only grows."""
-
-    def __init__(self, options: _Options) -> None:
-        self.options = options
-        self._reader = chat.LogReader(
-            None if options.format == "log" else options.format, options.model, options.counter
-        )
-        self._identity: object = None
-        self._head = b""
-        self._log: chat.Log | None = None
-        self._state: ConversationState | None = None
-
-    def was_replaced(self, disk: Disk) -> bool:
-        path, reader = self.options.path, self._reader
-        end = disk.read_from(path, reader.size - len(reader.end), len(reader.end))
-        now = disk.identity(path), disk.read_from(path, 0, len(self._head)), end
-        return reader.size > 0 and now != (self._identity, self._head, reader.end)
-
-    def state(self, source: Source, disk: Disk, progress: Progress | None) -> ConversationState:
-        path = source.path
-        self._identity, self._head = disk.identity(path), disk.read_from(path, 0, _HEAD_COMPARED)
-        data = disk.read_from(path, self._reader.size)
-        if source.record is not None:
-            raise InputError("a log is one conversation; --turn chooses a model call in it")
-        if self._log is None or data:
-            self._log, self._state = self._reader.feed(data, progress), None
-        if self._state is None or self._state.turn != source.turn:
-            log = self._log
-            if log.format is None and log.damaged:
-                raise InputError(f"this is no agent log: line {log.damaged[0].line}: {log.damaged[0].problem}")
-            conversation = _localized(log.conversation(source.turn), self.options)
-            self._state = ConversationState(
-                conversation, lambda: log.timeline, source.turn, log=log, notes=tuple(_log_notes(log))
-            )
-        return self._state
+    def _localized(self, conversation: chat.Conversation) -> chat.Conversation:
+        counter = self.options.counter
+        return chat.for_local_model(conversation, counter) if isinstance(counter, HfCounter) else conversation
 
 
-def _localized(conversation: chat.Conversation, options: _Options) -> chat.Conversation:
-    counter = options.counter
-    return chat.for_local_model(conversation, counter) if isinstance(counter, HfCounter) else conversation
-
-
-def _log_notes(log: chat.Log) -> Iterator[str]:
-    for damage in log.damaged[:_MOST_NAMED]:
-        yield f"line {damage.line} is damaged and was skipped: {damage.problem}"
-    if len(log.damaged) > _MOST_NAMED:
-        yield f"{len(log.damaged) - _MOST_NAMED:,} more lines are damaged, up to line {log.damaged[-1].line}"
-    if log.unknown:
-        kinds = ", ".join(f"{found.records:,} {name}" for name, found in list(log.unknown.items())[:_MOST_NAMED])
-        yield f"records of unknown types were passed over: {kinds}" + (", …" if len(log.unknown) > _MOST_NAMED else "")
-    if log.held:
-        yield f"the last line is not whole yet: {plural(log.held, 'byte')} held back"
+def _notes(recording: Recording) -> Iterator[str]:
+    damaged, skipped = recording.damaged, recording.skipped
+    for place, problem in damaged[:_MOST_NAMED]:
+        if recording.log:
+            yield f"{place} is damaged and was skipped: {problem}"
+        else:
+            yield f"a record was skipped: {place}: {problem}"
+    if (more := len(damaged) - _MOST_NAMED) > 0:
+        yield f"{more:,} more {'lines' if recording.log else 'records'} are damaged, up to {damaged[-1].place}"
+    if skipped and recording.log:
+        kinds = ", ".join(f"{number:,} {name}" for name, number in list(skipped.items())[:_MOST_NAMED])
+        yield f"records of unknown types were passed over: {kinds}" + (", …" if len(skipped) > _MOST_NAMED else "")
+    elif skipped:
+        yield "skipped what is no model call: " + ", ".join(plural(number, what) for what, number in skipped.items())
+    if number := recording.without_content:
+        yield f"{plural(number, 'call')} cannot be opened: recorded without content"
+    if recording.held:
+        yield f"the last line is not whole yet: {plural(recording.held, 'byte')} held back"

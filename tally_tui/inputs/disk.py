@@ -1,9 +1,12 @@
 """Reading users' files, within limits, and remembering which ones mattered."""
 
+import io
 import os
 import stat
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -71,19 +74,27 @@ class Disk(Files):
             return data
 
     def read_from(self, path: Path, offset: int, size: int | None = None) -> bytes:
-        """A part of a file, which is not remembered: a log is too large to keep twice."""
+        """A part of a file, by default all the rest."""
+        with self.opened(path) as file:
+            if size is None:
+                check_file_size(file.seek(0, os.SEEK_END))
+            file.seek(offset)
+            return file.read(-1 if size is None else size)
+
+    @contextmanager
+    def opened(self, path: Path) -> Iterator[BinaryIO]:
+        """A file of any size, which is not remembered: a recording is too large to keep twice."""
         if path == STDIN or not os.path.isfile(path):
-            return self.read(path)[offset:][:size]
+            yield io.BytesIO(self.read(path))
+            return
         self._files.add(path)
         with located(shown(path)), path.open("rb") as file:
-            check_file_size(os.fstat(file.fileno()).st_size)
-            file.seek(offset)
-            return file.read(size)
+            yield file
 
-    def identity(self, path: Path) -> object:
-        """What changes when the file is replaced by another."""
+    def status(self, path: Path) -> os.stat_result | None:
+        """None unless it is a regular file."""
         with located(shown(path)):
-            return None if self.is_stream(path) else path.stat().st_ino
+            return path.stat() if path != STDIN and os.path.isfile(path) else None
 
     def read_if_present(self, path: Path) -> bytes:
         self._files.add(path)
@@ -93,6 +104,10 @@ class Disk(Files):
         self._folders.add(folder)
         with located(shown(folder)), os.scandir(folder) as entries:
             return list(entries)
+
+    def entries_if_present(self, folder: Path) -> list[os.DirEntry[str]]:
+        self._folders.add(folder)
+        return self.entries(folder) if os.path.isdir(folder) else []
 
     def _read_file(self, path: Path) -> bytes:
         status = path.stat()

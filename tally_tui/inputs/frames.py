@@ -25,9 +25,9 @@ def read_audit(path: Path, disk: Disk) -> wire.Audit:
 
 def frame_segments(audit: wire.Audit, record: int | None) -> Iterator[tuple[str, Segment]]:
     """The frames of one result, from 1, or of all, each with its place. A rejected result has none."""
-    if record and record > len(audit.results):
+    if record and abs(record) > len(audit.results):
         raise InputError(f"there is no result {record:,}; the last is {len(audit.results):,}")
-    for result in audit.results[record - 1 : record] if record else audit.results:
+    for result in [audit.results[record - 1 if record > 0 else record]] if record else audit.results:
         for segment in result.segments:
             yield result.place, replace(segment, role=re.sub(r"[\s\ud800-\udfff]", "_", str(segment.id)))
 

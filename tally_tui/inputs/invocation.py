@@ -14,6 +14,14 @@ def parse_ordinal(value: int | str) -> int:
     return int(str(value)[:18])
 
 
+def parse_record(value: int | str) -> int:
+    """From 1, or from -1 for the last."""
+    try:
+        return -parse_ordinal(str(value)[1:]) if str(value).startswith("-") else parse_ordinal(value)
+    except ConfigError:
+        raise ConfigError(f"expected a number from 1, or -1 for the last, not {value!r}") from None
+
+
 SourceKind = Literal["file", "text", "glob", "segments", "request", "frames", "evidence", "stream"]
 
 
@@ -36,7 +44,7 @@ class Source:
     group: str | None = None
     #: Its place in tally.toml, for errors.
     place: str | None = None
-    #: For a request or log: the format insisted on, and which conversation and model call, from 1.
+    #: For a request or log: the format insisted on, and which record and turn. Record -1 is the last.
     format: str | None = None
     record: int | None = None
     turn: int | None = None

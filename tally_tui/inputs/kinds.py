@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from tally_engine import Policy, PolicyFile
 from tally_engine.reading import InputError
 from tally_engine.wording import unknown
-from tally_tui.inputs.documents import starts_as_records
 from tally_tui.inputs.invocation import SourceKind
 
 CONFIG_NAME = "tally.toml"
@@ -31,6 +30,8 @@ class Kind(StrEnum):
     SEAL = "seal"
     REQUEST = "request"
     LOG = "log"
+    #: A capture, trace or archive. Beside other inputs it is text.
+    RECORDING = "recording"
     FRAMES = "frames"
     EVIDENCE = "evidence"
     STREAM = "stream"
@@ -44,6 +45,7 @@ _TELLING_TOML_KEYS = {"window", "reserve", "truncate", "counter", "vocab", "comp
 
 _SSE_START = re.compile(r"\s*(?:data|event|id|retry)?:")
 _JSON_START = re.compile(r"\s*[\[{]")
+_GZIP = b"\x1f\x8b"
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 # Possessive, or a long run of white space would be tried at every split.
 _FIRST_RECORD = re.compile(r'\s*+\[?\s*+(\{)\s*"(\w+)"')
@@ -104,9 +106,9 @@ def _is_policy(file: _File) -> bool:
 def _is_stream(file: _File) -> bool:
     if not _SSE_START.match(file.head):
         return False
-    from tally_tui.inputs.streams import looks_like_recording
+    from tally_tui.inputs.streams import looks_like_stream
 
-    return looks_like_recording(file.start)
+    return looks_like_stream(file.start)
 
 
 def _starts_as_segments(file: _File) -> bool:
@@ -127,12 +129,20 @@ def _is_segments(file: _File) -> bool:
     return bool(file.items and isinstance(file.items[0], dict) and isinstance(file.items[0].get("text"), str))
 
 
+def _is_recording(file: _File) -> bool:
+    if file.start.startswith(_GZIP):
+        return _engine("recordings").detect(file.start) is not None
+    if not (file.may_be_json or "interactions:" in file.head):
+        return False
+    return _engine("recordings").detect(file.plain) not in (None, "request", "claude-code", "codex")
+
+
 def _is_log(file: _File) -> bool:
     return file.may_be_json and _engine("chat").detect_log(file.plain) is not None
 
 
 def _is_request(file: _File) -> bool:
-    if file.may_be_json and starts_as_records(file.start):
+    if file.may_be_json and _engine("recordings").holds_many_requests(file.start):
         return True
     return file.items is not None and _engine("chat").detect_format(file.document()) is not None
 
@@ -170,6 +180,7 @@ FILE_KINDS = (
     # Only the reserve matters to a stream, so the window stays out of its way.
     FileKind(Kind.STREAM, _is_stream, "stream", {"window": 10**9}, "`tally replay` parses a stream"),
     FileKind(Kind.SEGMENTS, _starts_as_segments, "segments"),
+    FileKind(Kind.RECORDING, _is_recording, "request"),
     FileKind(Kind.LOG, _is_log, "request"),
     FileKind(Kind.REQUEST, _is_request, "request"),
     FileKind(Kind.FRAMES, _is_frames, "frames", instead="no frame was accepted, and `tally audit` says why"),
@@ -191,7 +202,8 @@ def detect(path: Path, start: bytes, document: Callable[[], Any]) -> Kind:
 
 def conversation_formats() -> dict[str, Kind]:
     chat = _engine("chat")
-    return dict.fromkeys(chat.FORMATS, Kind.REQUEST) | dict.fromkeys(chat.LOG_FORMATS, Kind.LOG)
+    recordings = dict.fromkeys((name for name in _engine("recordings").FORMATS if name != Kind.REQUEST), Kind.RECORDING)
+    return dict.fromkeys(chat.FORMATS, Kind.REQUEST) | recordings | dict.fromkeys(chat.LOG_FORMATS, Kind.LOG)
 
 
 def kind_named(format: str) -> Kind:

@@ -114,8 +114,8 @@ class Loader:
             inputs = replace(
                 inputs, chat_state=state, segments=segments, notes=(*inputs.notes, *_conversation_notes(state))
             )
-            if state.sizes:
-                defaults = Policy(window=max(record.window for record in state.sizes) or None)
+            if state.summaries and not state.conversation:
+                defaults = Policy(window=max((call.window for call in state.summaries()), default=0) or None)
         elif inputs.kind in (None, Kind.FRAMES):
             inputs, pool_places = self._gathered(inputs)
             defaults = replace(defaults, places={f"pools.{pool}": place for pool, place in pool_places.items()})
@@ -144,7 +144,7 @@ class Loader:
     def _conversations(self) -> "Conversations":
         from tally_tui.inputs.conversations import Conversations
 
-        return Conversations(self._disk, self._documents)
+        return Conversations(self._disk)
 
 
 @cache

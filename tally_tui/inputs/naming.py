@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from tally_engine import TallyError, parse_report
 from tally_engine.reading import InputError, located, shown
 from tally_tui.inputs.config_file import ConfigFile, read_config
 from tally_tui.inputs.disk import STDIN, Disk
@@ -21,6 +23,8 @@ class Named:
     sources: list[Source] = field(default_factory=list)
     proof: dict[str, Path] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    #: The files that were found to be recordings.
+    recordings: set[Path] = field(default_factory=set)
 
 
 class Namer:
@@ -42,6 +46,8 @@ class Namer:
                 named.sources.append(Source("glob", *split_glob(text)))
             else:
                 self._name_file(path, invocation.format, named)
+        if named.recordings and self._takes_recordings_as_text(named, invocation):
+            named.sources = [Source("file", s.path) if s.path in named.recordings else s for s in named.sources]
         root = _root(named.sources)
         named.sources = [replace(source, root=root) for source in named.sources]
         return named
@@ -53,12 +59,24 @@ class Namer:
         self._kinds[path] = Kind.CONFIG
         return self._read_config(path)
 
+    def _takes_recordings_as_text(self, named: Named, invocation: Invocation) -> bool:
+        """Beside other inputs, or with a report that was made from the file as a text."""
+        if len(named.sources) > 1 or invocation.sources or (named.config and named.config.sources):
+            return True
+        path = invocation.proof.report or named.proof.get(Kind.REPORT)
+        with suppress(TallyError):
+            # A conversation has its framing as a row, and at least one more.
+            return path is not None and len(parse_report(self._disk.read(path)).rows) == 1
+        return False
+
     def _name_file(self, path: Path, format: str | None, named: Named) -> None:
         kind = self._kind(path, format)
         if kind is Kind.OTHER_JSON:
             named.notes.append(f"{shown(path)}: JSON of no known shape, read as plain text as with `--format text`")
         if kind is Kind.TEXT and not format and (what := lookalike(self._disk.read_from(path, 0, HEAD_BYTES))):
             named.notes.append(f"{shown(path)}: read as plain text, but it looks like {what}")
+        if kind is Kind.RECORDING and not format:
+            named.recordings.add(path)
         if source := ABOUT[kind].source:
             named.sources.append(Source(source, path, format=format or ("log" if kind is Kind.LOG else None)))
         elif kind is Kind.CONFIG:

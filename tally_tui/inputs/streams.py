@@ -9,7 +9,7 @@ from tally_tui.inputs.disk import Disk
 _HEAD = 256 * 1024
 
 
-def looks_like_recording(data: bytes) -> bool:
+def looks_like_stream(data: bytes) -> bool:
     """Whether a file starts as a provider's server-sent events do. YAML, too, may start with `id:`."""
     if not looks_like_sse(data[:_HEAD]):
         return False
@@ -24,7 +24,7 @@ def _is_from_a_provider(data: bytes) -> bool:
         return False
 
 
-class Recording:
+class RecordedStream:
     """A file's replay. Only what was appended since the last reading is parsed."""
 
     def __init__(self, path: Path, chunk: int = 8) -> None:

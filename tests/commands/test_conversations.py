@@ -103,9 +103,9 @@ def test_a_file_of_many_is_listed_and_one_can_be_opened(run):
     long = {"messages": [{"role": "user", "content": "word " * 99}]}
     write({"many.jsonl": f"{json.dumps(HELLO)}\n\n{json.dumps(long)}\n"})
     lines = run("show", "many.jsonl", "--window", 50).out.splitlines()
-    assert "2 conversations · 1 over the limit of 50" in lines
-    assert [line.split()[0] for line in lines[-2:]] == ["2", "1"]
-    assert "holds 2 conversations; choose one with --record" in run("pack", "many.jsonl").error
+    assert "2 calls · 1 over the limit of 50" in lines
+    assert [line.split()[0] for line in lines[-2:]] == ["1", "2"]
+    assert "holds 2 calls; choose one with --record" in run("pack", "many.jsonl").error
     assert run("pack", "many.jsonl", "--record", 2).json == long
     assert "the last is 2" in run("fit", "many.jsonl", "--record", 3).error
 

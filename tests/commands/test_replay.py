@@ -5,7 +5,7 @@ import pytest
 
 from tally_engine import stream
 from tally_tui.inputs.disk import Disk
-from tally_tui.inputs.streams import Recording, looks_like_recording
+from tally_tui.inputs.streams import RecordedStream, looks_like_stream
 from tests.support import SAMPLES
 
 CAPTURE, CUT_OFF = SAMPLES / "tool-stream/capture.sse", SAMPLES / "tool-stream/cut-off.sse"
@@ -84,7 +84,7 @@ def test_bad_arguments(run, arguments, said):
 
 def test_a_growing_file_is_followed_and_a_rewritten_one_starts_again(tmp_path):
     path, disk, data = Path(tmp_path, "live.sse"), Disk(), CAPTURE.read_bytes()
-    recording, half = Recording(path), data.index(b"PAY")
+    recording, half = RecordedStream(path), data.index(b"PAY")
     path.write_bytes(data[:half])
     replay = recording.read(disk)
     assert [call.verdict for call in replay.calls()] == [None]
@@ -100,5 +100,5 @@ def test_a_growing_file_is_followed_and_a_rewritten_one_starts_again(tmp_path):
 
 
 def test_only_a_providers_events_look_like_a_recording():
-    assert looks_like_recording(CAPTURE.read_bytes())
-    assert not any(map(looks_like_recording, [b"", b"id: 3\ndata: {}\n", b'{"choices": []}', b":set number"]))
+    assert looks_like_stream(CAPTURE.read_bytes())
+    assert not any(map(looks_like_stream, [b"", b"id: 3\ndata: {}\n", b'{"choices": []}', b":set number"]))

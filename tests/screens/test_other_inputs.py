@@ -77,10 +77,10 @@ async def test_a_file_of_many_opens_any_record(folder):
     )
     async with opened("m.jsonl", "--window", 50) as terminal:
         assert "over" in terminal.selected
-        await terminal.press("j", "enter")
+        await terminal.press("k", "enter")
         assert "record 1 of 2" in terminal.text
         await terminal.press("escape")
-        assert "2 conversations · 1 over" in terminal.text
+        assert "2 calls · 1 over" in terminal.text
 
 
 async def test_a_growing_log_is_followed_until_the_user_moves_away(folder):

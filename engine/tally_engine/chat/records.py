@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tally_engine.chat.conversation import read_request
+from tally_engine.chat.conversation import Conversation, read_request
 from tally_engine.chat.detect import check_format
 from tally_engine.chat.transcript import Kind, Speaker
 from tally_engine.counting.cache import Progress
@@ -11,7 +11,7 @@ from tally_engine.counting.counter import Counter
 from tally_engine.errors import FormatError
 
 _RECORDS_AT_ONCE = 500
-_PREVIEW_CHARACTERS = 200
+PREVIEW_CHARACTERS = 200
 
 
 class RecordSize(NamedTuple):
@@ -30,7 +30,7 @@ class RecordSize(NamedTuple):
     error: str | None = None
 
 
-class _Uncounted(NamedTuple):
+class Uncounted(NamedTuple):
     #: Its `tokens` are only the framing so far.
     size: RecordSize
     counter: Counter | None = None
@@ -49,17 +49,26 @@ def record_sizes(
     sizes: list[RecordSize] = []
     for start in range(0, len(records), _RECORDS_AT_ONCE):
         batch = enumerate(records[start : start + _RECORDS_AT_ONCE], start + 1)
-        sizes += _counted([_read(number, record, format, model, counter) for number, record in batch])
+        sizes += counted([_read(number, record, format, model, counter) for number, record in batch])
         if progress:
             progress(len(sizes), len(records))
     return tuple(sizes)
 
 
-def _read(number: int, record: object, format: str | None, model: str | None, counter: Counter | None) -> _Uncounted:
+def _read(number: int, record: object, format: str | None, model: str | None, counter: Counter | None) -> Uncounted:
     try:
-        conversation = read_request(record, format, model, counter)
+        return uncounted(number, read_request(record, format, model, counter))
     except FormatError as error:
-        return _Uncounted(RecordSize(number, error=str(error)))
+        return Uncounted(RecordSize(number, error=str(error)))
+
+
+def last_prompt(conversation: Conversation) -> str:
+    """The start of the last thing that the user wrote."""
+    parts = (part for message in reversed(conversation._source.transcript.messages) for part in reversed(message.parts))
+    return next((part.text[:PREVIEW_CHARACTERS] for part in parts if part.kind is Kind.USER), "")
+
+
+def uncounted(number: int, conversation: Conversation) -> Uncounted:
     messages, segments = conversation._source.transcript.messages, conversation.segments
     size = RecordSize(
         number,
@@ -67,14 +76,14 @@ def _read(number: int, record: object, format: str | None, model: str | None, co
         not conversation.reasons,
         sum(message.speaker is not Speaker.SETUP for message in messages),
         conversation.model,
-        next((part.text[:_PREVIEW_CHARACTERS] for m in messages for part in m.parts if part.kind is Kind.USER), ""),
+        next((part.text[:PREVIEW_CHARACTERS] for m in messages for part in m.parts if part.kind is Kind.USER), ""),
     )
-    return _Uncounted(
+    return Uncounted(
         size, conversation._source.counter, [segment.data for segment in segments if segment.message is not None]
     )
 
 
-def _counted(records: Sequence[_Uncounted]) -> list[RecordSize]:
+def counted(records: Sequence[Uncounted]) -> list[RecordSize]:
     """Records of a data set repeat their instructions and tools, which are counted once."""
     counts: dict[Counter | None, dict[bytes, int]] = {None: {}}
     for counter in {record.counter for record in records if record.counter}:

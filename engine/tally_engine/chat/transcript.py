@@ -196,6 +196,8 @@ class Transcript:
     drops_stale_thinking: bool = False
     #: Where there is text under a key that the format does not have.
     uncounted: Sequence[Path] = ()
+    #: Why the document may differ from what was sent.
+    caveat: str | None = None
 
 
 def _user_message(text: str) -> Object:

@@ -107,11 +107,11 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _PLAIN_DECODER = json.JSONDecoder()
-_STRICT_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
+STRICT_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 
 class _Scanner:
-    def __init__(self, text: str, decoder: json.JSONDecoder = _STRICT_DECODER) -> None:
+    def __init__(self, text: str, decoder: json.JSONDecoder = STRICT_DECODER) -> None:
         self._text = text
         self._decoder = decoder
         self._at = 0

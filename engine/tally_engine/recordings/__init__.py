@@ -1,5 +1,34 @@
-"""Logs, traces and captures, each as one lazy sequence of calls."""
+"""Logs, traces and captures, each as one lazy sequence of calls.
+
+The names in `__all__` are the public interface. Submodules are not.
+"""
 
 from tally_engine.recordings.call import Call, Damaged, Entry, FitSummary, Skipped, Usage
+from tally_engine.recordings.reader import (
+    COMPARED_BYTES,
+    FORMATS,
+    RecordingReader,
+    detect,
+    holds_many_requests,
+    read_calls,
+    read_recording,
+)
+from tally_engine.recordings.recording import CallSummary, Recording
 
-__all__ = ["Call", "Damaged", "Entry", "FitSummary", "Skipped", "Usage"]
+__all__ = [
+    "COMPARED_BYTES",
+    "FORMATS",
+    "Call",
+    "CallSummary",
+    "Damaged",
+    "Entry",
+    "FitSummary",
+    "Recording",
+    "RecordingReader",
+    "Skipped",
+    "Usage",
+    "detect",
+    "holds_many_requests",
+    "read_calls",
+    "read_recording",
+]

@@ -34,7 +34,7 @@ class FitSummary(NamedTuple):
 class Call:
     """One request to a model. What the recording does not tell is None."""
 
-    #: The body as the application made it, before any fit.
+    #: The body as the application made it, before any fit. None if it was recorded without content.
     request: Any
     #: Where it stands in its file, such as `line 12`.
     place: str
@@ -46,6 +46,8 @@ class Call:
     #: The HTTP status of the response.
     status: int | None = None
     fit: FitSummary | None = None
+    #: Why `request` may differ from what was sent. Its count is then an estimate.
+    caveat: str | None = None
 
 
 class Skipped(NamedTuple):

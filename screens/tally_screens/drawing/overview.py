@@ -42,11 +42,12 @@ def overview(snapshot: Snapshot, palette: Palette, width: int) -> Iterator[Text]
 
 def _subject(snapshot: Snapshot, palette: Palette) -> Iterator[Text]:
     subject, config = snapshot.subject, snapshot.config
-    if snapshot.chat_state and snapshot.chat_state.sizes:
-        from tally_screens.drawing import records
+    if (state := snapshot.chat_state) and state.summaries and not state.conversation:
+        from tally_screens.drawing.records import CallList
 
-        yield plain(records.records_title(snapshot))
-        yield from table_lines(records.record_table(records.by_size(snapshot), snapshot, palette), palette)
+        calls = CallList(state.summaries(), snapshot, palette)
+        yield plain(calls.title)
+        yield from table_lines(calls.table(), palette)
     elif isinstance(subject, Packed) and config:
         from tally_screens.drawing import evidence
 

@@ -1,58 +1,149 @@
-"""The conversations of a file of many."""
+"""The calls of a recording."""
 
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+
+from rich.cells import cell_len
 from rich.text import Text
 
-from tally_screens.drawing.columns import Cell, Column, Table, bar, digits, plain
+from tally_engine.recordings import CallSummary
+from tally_engine.wording import plural
+from tally_screens.drawing.columns import Cell, Column, Table, bar, digits, flowed, line, plain
 from tally_screens.drawing.palette import Palette
-from tally_screens.model.conversation import Record
 from tally_screens.model.snapshot import Snapshot
 
 _BAR = 8
+_WIDE = 130
+_WIDEST_MODEL, _NARROW_MODEL = 30, 12
+_FIRST_FAILURE = 400
+_DETAIL_LINES = 2
+_KEYS: dict[str, Callable[[CallSummary], int]] = {
+    "number": lambda call: call.number,
+    "size": lambda call: -call.tokens,
+    "conversation": lambda call: call.conversation or 0,
+}
 
 
-def by_size(snapshot: Snapshot) -> list[Record]:
-    return sorted(
-        snapshot.chat_state.sizes if snapshot.chat_state else (), key=lambda record: record.size.tokens, reverse=True
-    )
+class CallList:
+    """Making one takes a pass over all the calls. Drawing does not. A column that says nothing is left out."""
 
+    ORDERS = tuple(_KEYS)
 
-def limit_of(record: Record, snapshot: Snapshot) -> int:
-    """The user's own limit, or else the window of the record's model."""
-    config = snapshot.config
-    if config is None:
-        return record.window
-    return config.input_limit if snapshot.budget_is_given else record.window - config.reserve
+    def __init__(
+        self, calls: Sequence[CallSummary], snapshot: Snapshot, palette: Palette, order: str = "number"
+    ) -> None:
+        self._snapshot, self._palette = snapshot, palette
+        self.calls = sorted(calls, key=_KEYS[order])
+        self.row_of = {call.number: row for row, call in enumerate(self.calls)}
+        fates = [self._fate(call) for call in self.calls]
+        self.lost_rows = [row for row, (_, style) in enumerate(fates) if style != palette.good]
+        self._fate_width = max((len(words) for words, _ in fates), default=0)
+        self._top = max((call.tokens for call in calls), default=0)
+        self._billed = max((call.billed or 0 for call in calls), default=0)
+        self._model_width = max(map(cell_len, {_short(call.model) for call in calls}), default=0)
+        self._has_times = any(call.time for call in calls)
+        self._days = len({call.time.astimezone().date() for call in calls if call.time})
+        grouped = [call.conversation for call in calls if call.conversation]
+        self._conversations = len(set(grouped))
+        self._shows_groups = 1 < self._conversations < len(grouped)
+        self.title = " · ".join(self._title(order, is_grouped=self._conversations < len(grouped)))
 
+    def table(self) -> Table:
+        columns = cache(self._columns)
+        return Table(
+            len(self.calls),
+            lambda row, width: line(columns(width), self._cells(self.calls[row], width)),
+            lambda width: line(columns(width), [column.title for column in columns(width)]),
+            "Waiting for the first call…",
+        )
 
-def records_title(snapshot: Snapshot) -> str:
-    records = snapshot.chat_state.sizes if snapshot.chat_state else ()
-    over = sum(not record.size.error and record.size.tokens > limit_of(record, snapshot) for record in records)
-    config = snapshot.config
-    limit = f"the limit of {config.input_limit:,}" if config and snapshot.budget_is_given else "their model's window"
-    return f"{len(records):,} conversations · {over:,} over {limit}"
+    def details(self, call: CallSummary, width: int) -> list[Text]:
+        """Always as many lines, so that the list above them holds still."""
+        lines = flowed((plain(fact, self._palette.muted) for fact in _facts(call)), width, " · ")
+        return [*lines, *[Text()] * _DETAIL_LINES][:_DETAIL_LINES]
 
+    def _title(self, order: str, *, is_grouped: bool) -> Iterator[str]:
+        size, config = len(self.calls), self._snapshot.config
+        yield plural(size, "call") + (f" in {plural(self._conversations, 'conversation')}" if is_grouped else "")
+        is_given = config and self._snapshot.budget_is_given
+        limit = f"the limit of {config.input_limit:,}" if config and is_given else "their model's window"
+        if (over := sum(self._over(call) > 0 for call in self.calls)) or is_given:
+            yield f"{over:,} over {limit}"
+        if fitted := sum(map(_was_cut, self.calls)):
+            yield f"{fitted:,} cut"
+        if billed := sum(call.billed or 0 for call in self.calls):
+            yield f"{billed:,} billed"
+        if order != "number":
+            yield f"by {order}"
 
-def record_table(records: list[Record], snapshot: Snapshot, palette: Palette) -> Table:
-    top = records[0].size.tokens if records else 0
-
-    def cells(number: int) -> list[Cell]:
-        size, limit = records[number].size, limit_of(records[number], snapshot)
-        if size.error:
-            return [str(size.number), "", "", "", Text("✗ unreadable", palette.bad), "", plain(size.error, palette.bad)]
-        over = max(0, size.tokens - limit)
-        picture = bar([(size.tokens - over, "█", palette.good), (over, "!", palette.alarm)], _BAR, top)
-        fate = Text(f"✗ {over:,} over", palette.bad) if over else Text("✓ fits", palette.good)
-        label = Text("exact" if size.exact else "estimated", palette.muted)
+    def _columns(self, width: int) -> list[Column]:
+        is_wide = width >= _WIDE
+        model = min(self._model_width, _WIDEST_MODEL if is_wide else _NARROW_MODEL + max(0, width - 80) // 3)
         return [
-            str(size.number),
-            f"{size.tokens:,}",
-            label,
-            picture,
-            fate,
-            f"{size.messages:,}",
-            " ".join(size.preview.split()),
+            Column("record" if is_wide else "#", max(6 if is_wide else 1, len(str(len(self.calls)))), True),
+            Column("chat", max(4, len(str(self._conversations))) if self._shows_groups else 0, True),
+            Column("time", (14 if is_wide and self._days > 1 else 8) if self._has_times else 0),
+            Column("model", max(5, model) if model else 0),
+            Column("tokens", max(6, digits(self._top) + 1), True),
+            Column("", _BAR if is_wide else 0),
+            Column("billed", max(6, digits(self._billed)) if self._billed else 0, True),
+            Column("fate", self._fate_width),
+            Column("last user text"),
         ]
 
-    columns = [Column("record", 6, True), Column("tokens", max(6, digits(top)), True), Column("", 9), Column("", _BAR)]
-    columns += [Column("budget", max(12, digits(top) + 7)), Column("messages", 8, True), Column("begins")]
-    return Table.of(columns, len(records), cells)
+    def _cells(self, call: CallSummary, width: int) -> list[Cell]:
+        palette, over = self._palette, self._over(call)
+        clock = "%m-%d %H:%M:%S" if width >= _WIDE and self._days > 1 else "%H:%M:%S"
+        return [
+            str(call.number),
+            str(call.conversation or ""),
+            Text(call.time.astimezone().strftime(clock) if call.time else "", palette.muted),
+            _short(call.model),
+            "" if call.error else f"{'' if call.exact else '≈'}{call.tokens:,}",
+            bar([(call.tokens - over, "█", palette.good), (over, "!", palette.alarm)], _BAR, self._top),
+            f"{call.billed:,}" if call.billed else "",
+            Text(*self._fate(call)),
+            plain(call.error, palette.bad) if call.error else " ".join(call.prompt.split()),
+        ]
+
+    def _over(self, call: CallSummary) -> int:
+        """Against the user's own limit, or else the window of the call's model."""
+        config = self._snapshot.config
+        if call.error or config is None:
+            return 0
+        limit = config.input_limit if self._snapshot.budget_is_given else call.window - config.reserve
+        return min(call.tokens, max(0, call.tokens - limit))
+
+    def _fate(self, call: CallSummary) -> tuple[str, str]:
+        palette, over = self._palette, self._over(call)
+        if call.error:
+            return "✗ unreadable", palette.bad
+        if (call.status or 0) >= _FIRST_FAILURE:
+            return f"✗ HTTP {call.status}", palette.bad
+        if call.fit and _was_cut(call) and not (over and self._snapshot.budget_is_given):
+            return f"✂ {call.fit.demand - call.fit.used:,} lost", palette.warning
+        return (f"✗ {over:,} over", palette.bad) if over else ("✓ fits", palette.good)
+
+
+def _was_cut(call: CallSummary) -> bool:
+    return bool(call.fit and (call.fit.dropped or call.fit.shortened))
+
+
+def _short(model: str | None) -> str:
+    return (model or "").rpartition("/")[2]
+
+
+def _facts(call: CallSummary) -> Iterator[str]:
+    yield call.place
+    if call.model:
+        yield call.model
+    if usage := call.usage:
+        parts = zip(usage, ("in", "written to the cache", "from the cache", "out"), strict=True)
+        yield "billed " + ", ".join(f"{tokens:,} {words}" for tokens, words in parts if tokens)
+    if (fit := call.fit) and _was_cut(call):
+        yield f"sent {fit.used:,} of {fit.demand:,}, within {fit.input_limit:,}"
+        yield f"{fit.dropped:,} dropped, {fit.shortened:,} shortened"
+    if call.status:
+        yield f"HTTP {call.status}"
+    if call.time:
+        yield call.time.astimezone().strftime("%Y-%m-%d %H:%M:%S")

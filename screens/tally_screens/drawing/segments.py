@@ -22,6 +22,8 @@ _EXPENDABLE = ("group", "score", "pool", "priority")
 def segment_table(snapshot: Snapshot, palette: Palette, *, previews: bool = True) -> Table:
     listing = snapshot.listing
     if listing is None:
+        if snapshot.chat_state and not snapshot.chat_state.records:
+            return Table.of_lines([], "Waiting for the first call…")
         return Table.of_lines([], "" if snapshot.is_read and snapshot.stale else "Reading and counting…")
     columns, order = _columns(snapshot), snapshot.order
 

@@ -1,17 +1,11 @@
-"""What is known of a provider request or an agent's log, besides its segments."""
+"""What is known of a provider request or a recording, besides its segments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from tally_engine import chat
-
-
-class Record(NamedTuple):
-    size: "chat.RecordSize"
-    #: The window of its model.
-    window: int
+    from tally_engine import chat, recordings
 
 
 def _no_timeline() -> "chat.Timeline":
@@ -20,7 +14,7 @@ def _no_timeline() -> "chat.Timeline":
 
 @dataclass(frozen=True, eq=False)
 class ConversationState:
-    #: None while a file of many has none open. `sizes` then lists them.
+    #: None while a recording has no call open.
     conversation: "chat.Conversation | None" = None
     #: The first call may be slow.
     timeline: Callable[[], "chat.Timeline"] = _no_timeline
@@ -28,6 +22,11 @@ class ConversationState:
     turn: int | None = None
     record: int | None = None
     records: int = 1
-    sizes: tuple[Record, ...] = ()
+    #: Each new call takes the place of the open one.
+    follows: bool = False
+    recording: "recordings.Recording | None" = None
+    #: The recording's calls, unless one was chosen and the others have not been counted. The first call may be slow.
+    summaries: Callable[[], Sequence["recordings.CallSummary"]] | None = None
+    opens_as_list: bool = False
     log: "chat.Log | None" = None
     notes: tuple[str, ...] = ()

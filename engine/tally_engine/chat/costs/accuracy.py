@@ -27,6 +27,8 @@ def reasons_for_estimate(
     reasons = _of_the_model(dialect, model, facts, counter)
     if transcript.hides_history:
         reasons.append("Part of the context is held by the provider.")
+    if transcript.caveat:
+        reasons.append(transcript.caveat)
 
     special = [part for message in transcript.messages for part in message.parts if _is_special(part)]
     reasons += dict.fromkeys(_reason(part) for part in special if part.kind is not Kind.UNKNOWN)

@@ -82,9 +82,9 @@ def _contents(document: object, each: ReadEach) -> tuple[Object, list[Message]]:
         case {"contents": str(text)} if isinstance(document, dict):
             return document, [Message(at, Speaker.USER, "user", [Part(at, Kind.USER, text, ())])]
         case {"contents": dict(content)} if isinstance(document, dict):
-            return document, [_content(content, at)]
+            return document, [read_content(content, at)]
     request, values, path = common.listed(document, "contents")
-    return request, each(_content, values, path)
+    return request, each(read_content, values, path)
 
 
 def _generation_config(request: Object) -> tuple[Object, Path]:
@@ -131,7 +131,7 @@ def _instructions(owner: Object, path: Path) -> list[Message]:
     return [Message((*path, key), Speaker.SYSTEM, "system", parts)] if parts else []
 
 
-def _content(content: Object, path: Path) -> Message:
+def read_content(content: Object, path: Path) -> Message:
     role = optional(content, "role", str, path) or "user"
     speaker, kind = common.speaker_of(_ROLES.get(role, role))
     parts = _parts(content, path, kind) or [Part(path, kind, "")]

@@ -58,6 +58,8 @@ class Records:
         session.take(record, line)
         if uuid is not None:
             self._owners[uuid] = session
+        if kind == "progress" and (told := _subagent_record(record)):
+            return self.take(told, line)
         return session.thread if kind in _MESSAGES or kind in _BOOKKEEPING else kind
 
     def _session(self, record: Object) -> "_Session":
@@ -222,6 +224,15 @@ class _Session:
             self.thread.add(value)
         for index in (self._places, self._results, self._prompts):
             index.clear()
+
+
+def _subagent_record(progress: Object) -> Object | None:
+    """The message of a subagent that a `progress` record tells of, as its own file would have it."""
+    match progress.get("data"):
+        case {"type": "agent_progress", "message": {"type": "user" | "assistant"} as record}:
+            agent = progress["data"].get("agentId") or progress.get("parentToolUseID")
+            return {**record, "isSidechain": True, "agentId": agent or "subagent"}
+    return None
 
 
 def _is_result(block: Object) -> bool:

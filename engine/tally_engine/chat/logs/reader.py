@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 
 from tally_engine.chat.conversation import Conversation
 from tally_engine.chat.json_values import Object, required
-from tally_engine.chat.logs import claude_code, codex
+from tally_engine.chat.logs import claude_code, codex, gemini_cli
 from tally_engine.chat.logs.thread import Provider, Thread
 from tally_engine.chat.turns.timeline import Timeline
 from tally_engine.counting.cache import Progress
@@ -44,6 +44,7 @@ _FORMATS = {
     codex.NAME: _Format(
         codex.recognizes, codex.Records, codex.PROVIDER, rb'"type":\s*"(session_meta|response_item)",\s*"payload"'
     ),
+    gemini_cli.NAME: _Format(gemini_cli.recognizes, gemini_cli.Records, gemini_cli.PROVIDER, rb'"projectHash"'),
 }
 #: The names that a log's `format=` takes.
 LOG_FORMATS = tuple(_FORMATS)
@@ -68,6 +69,13 @@ class UnknownRecords(NamedTuple):
     first_line: int
 
 
+class LoggedCall(NamedTuple):
+    timeline: Timeline
+    turn: int
+    #: As the log writes it, or "".
+    timestamp: str
+
+
 @dataclass(frozen=True, eq=False)
 class Log:
     """A log as far as it has been read. It never changes, so any thread may use it."""
@@ -83,6 +91,8 @@ class Log:
     unknown: Mapping[str, UnknownRecords]
     #: The bytes of a last line that is not whole yet.
     held: int
+    #: The calls of all its conversations, in the order of the file.
+    _calls: tuple[LoggedCall, ...] = field(default=(), repr=False)
 
     def conversation(self, turn: int | None = None) -> Conversation:
         """The input of one model call, counted from 1. The default is the last."""
@@ -91,6 +101,8 @@ class Log:
 
 def detect_log(head: bytes) -> str | None:
     """The format of a log, from its first bytes; 64 KB are plenty. None for any other file."""
+    if gemini_cli.is_document(head):
+        return gemini_cli.NAME
     lines = head.removeprefix(BOM_UTF8).lstrip().split(b"\n", _HEAD_LINES)[:_HEAD_LINES]
     for line in lines:
         # An indented record is an item of some larger document.
@@ -132,16 +144,21 @@ class LogReader:
         self._timelines: dict[Thread, Timeline | None] = {}
         self._damaged: list[Damage] = []
         self._unknown: dict[str, UnknownRecords] = {}
+        #: The timestamp of each call, by its thread and turn.
+        self._calls: dict[tuple[Thread, int], str] = {}
 
     def feed(self, data: bytes, progress: Progress | None = None) -> Log:
         """Reads and counts the next bytes, and gives the log so far.
 
-        `progress` is told the bytes of `data` done and in all. If it raises, feed on from `size`.
+        `progress` is told the bytes of `data` done and in all. If it raises, feed on from `size`. A Gemini CLI
+        session that is one JSON document must be fed whole.
         """
         if not self.size and data.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
             raise FormatError("the log is UTF-16; save it as UTF-8")
         if progress:
             progress(0, len(data))
+        if not self.size and self._format in (None, gemini_cli.NAME) and gemini_cli.is_document(data):
+            return self._feed_document(data)
         for start in range(0, len(data), _BYTES_AT_ONCE):
             piece = data[start : start + _BYTES_AT_ONCE]
             for number, line in self._lines.feed(piece):
@@ -153,6 +170,13 @@ class LogReader:
                 progress(start + len(piece), len(data))
         if unended := self._lines.unended():
             self._take(*unended)
+        return self._log()
+
+    def _feed_document(self, data: bytes) -> Log:
+        self._format = gemini_cli.NAME
+        for number, record in gemini_cli.document_records(data):
+            self._take(number, record)
+        self.size, self.end = len(data), data[-_END_BYTES:]
         return self._log()
 
     def _take(self, number: int, line: bytes | Object) -> None:
@@ -167,6 +191,11 @@ class LogReader:
             return
         if isinstance(taken, Thread):
             self._timelines[taken] = None
+            turn = len(taken.calls)
+            while turn and (taken, turn) not in self._calls:
+                turn -= 1
+            for new in range(turn + 1, len(taken.calls) + 1):
+                self._calls[taken, new] = str(record.get("timestamp") or "")
         else:
             records, first_line = self._unknown.get(taken, (0, number))
             self._unknown[taken] = UnknownRecords(records + 1, first_line)
@@ -182,7 +211,8 @@ class LogReader:
         spoken = [timeline for thread, timeline in timelines.items() if thread.calls or thread.drafts]
         main, *sides = spoken or list(timelines.values())[:1] or [self._thread("main", self._provider).timeline()]
         unknown_types = MappingProxyType(dict(self._unknown))
-        return Log(self._format, main, tuple(sides), tuple(self._damaged), unknown_types, self._lines.held)
+        calls = tuple(LoggedCall(timelines[thread], turn, time) for (thread, turn), time in self._calls.items())
+        return Log(self._format, main, tuple(sides), tuple(self._damaged), unknown_types, self._lines.held, calls)
 
     @property
     def _provider(self) -> Provider:

@@ -11,6 +11,7 @@ from tally_engine.chat.conversation import Conversation, counting_for
 from tally_engine.chat.costs.meter import Meter
 from tally_engine.chat.editing import edited
 from tally_engine.chat.json_values import Object, Path
+from tally_engine.chat.records import PREVIEW_CHARACTERS
 from tally_engine.chat.rows import measured
 from tally_engine.chat.transcript import Dialect, Kind, Message, Part, Transcript
 from tally_engine.chat.turns.calls import Call, Setting, conversation_of
@@ -59,6 +60,7 @@ class Thread:
         self._counter = counter
         self._sent = Draft(None, 0)
         self._compacted = False
+        self._prompt = ""
         #: The ids of results that a compaction replaced before any call was sent them.
         self._compacted_results: set[str] = set()
         self._tool_calls: dict[str, tuple[Part, Segment]] = {}
@@ -109,7 +111,7 @@ class Thread:
             draft.entry, draft.value = self._entry(draft.value, meter), None
             self._sent = draft
         self.drafts = []
-        self.calls.append(Call(setting, self._sent.entry, None, self._compacted, line))
+        self.calls.append(Call(setting, self._sent.entry, None, self._compacted, line, self._prompt))
         self._compacted = False
 
     def report(self, tokens: int) -> None:
@@ -159,6 +161,7 @@ class Thread:
             if part.kind is not Kind.TOOL_CALL and part.call_id in self._tool_calls
         }
         segments = measured(message, meter, {path: call for path, (call, _) in answered.items()})
+        self._prompt = next((p.text[:PREVIEW_CHARACTERS] for p in message.parts if p.kind is Kind.USER), self._prompt)
         # Only the segments keep the text: as a str it can take four times the room.
         parts = [part._replace(text="") for part in message.parts]
         for part, segment in zip(parts, segments, strict=True):

@@ -38,6 +38,10 @@ class Call:
     compacted: bool = False
     #: Where its reply starts in a log.
     line: int | None = None
+    #: The start of the last thing that the user wrote, in a log.
+    prompt: str = ""
+    #: Gives its input, if that was recorded as a request of its own.
+    opened: Callable[[], Conversation] | None = None
 
 
 class _Walk(NamedTuple):
@@ -76,6 +80,8 @@ class Walker:
 def conversation_at(call: Call, unlogged: int, walker: Walker) -> Conversation:
     """The call's input. No text is parsed or counted for it."""
     setting = call.setting
+    if call.opened:
+        return call.opened()
     if call.last is None or call.last.message.speaker is Speaker.MODEL:
         # It ends in a prefill, which its format may read differently.
         return conversation_of(setting.document(lineage(call.last)), setting, call.provider_tokens, unlogged)

@@ -1,6 +1,6 @@
 """The model calls that led up to a request: one for each reply in it, and then the request itself."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,6 +25,13 @@ def timeline(conversation: Conversation, progress: Progress | None = None) -> Ti
     # What is unread now was read in an earlier turn.
     texts = list({row.data for row in source.whole_rows.values()} - counts.keys())
     counts.update(zip(texts, source.counter.count_each(texts), strict=True))
+    recorder = Recorder(counts, in_a_log=False)
+    recorder.catch_up(calls_of(conversation, list(entries_of(conversation)), counts))
+    return recorder.timeline("main", lambda: conversation)
+
+
+def calls_of(conversation: Conversation, entries: Sequence[Entry], counts: Mapping[bytes, int]) -> list[Call]:
+    source = conversation._source
     messages = source.transcript.messages
     setting = Setting(
         source.dialect,
@@ -34,7 +41,6 @@ def timeline(conversation: Conversation, progress: Progress | None = None) -> Ti
         partial(_beginning, source),
         source.window,
     )
-    entries = list(_entries(conversation))
     starts = [reply.members[0] for reply in source.layout.outline.replies]
     # A greeting that opens the list of messages answered no request.
     calls = [
@@ -45,12 +51,10 @@ def timeline(conversation: Conversation, progress: Progress | None = None) -> Ti
     if entries and (messages[-1].speaker is not Speaker.MODEL or conversation.provider_tokens is not None):
         whole = replace(setting, blank=replace(setting.blank, faults=source.transcript.faults))
         calls.append(Call(whole, entries[-1], conversation.provider_tokens))
-    recorder = Recorder(counts, in_a_log=False)
-    recorder.catch_up(calls)
-    return recorder.timeline("main", lambda: conversation)
+    return calls
 
 
-def _entries(conversation: Conversation) -> Iterator[Entry]:
+def entries_of(conversation: Conversation) -> Iterator[Entry]:
     layout = conversation._source.layout
     messages, calls = layout.messages, layout.outline.calls
     paths = [part.path for message in messages for part in message.parts]

@@ -1,0 +1,43 @@
+"""The files of OpenAI's, Anthropic's and Gemini's batch APIs. A file of results holds bills, but no request."""
+
+from functools import partial
+
+from tally_engine.chat.json_values import Object, required
+from tally_engine.recordings.call import Call, Entry, Skipped
+from tally_engine.recordings.exchange import read_exchange, read_response
+from tally_engine.recordings.formats.format import Format, JsonEntries, count_of, table, time_of
+from tally_engine.recordings.head import Head
+
+_SHAPES = (
+    ("custom_id", "body"),
+    ("custom_id", "params"),
+    ("custom_id", "response"),
+    ("custom_id", "result.type"),
+    ("requests.custom_id", "requests.params"),
+    ("request.contents.parts",),
+)
+
+
+def _recognizes(head: Head) -> bool:
+    return any(head.has(*keys) for keys in _SHAPES)
+
+
+def _entry(item: Object, place: str) -> Entry:
+    if "params" in item:
+        return Call(required(item, "params", dict, ()), place, "anthropic")
+    if "request" in item:
+        model, usage = read_response(item.get("response"))
+        return Call(required(item, "request", dict, ()), place, "gemini", model, usage=usage)
+    if "response" in item or "result" in item:
+        response = table(item.get("response"))
+        body = table(response.get("body") or table(item.get("result")).get("message"))
+        model, usage = read_response(body)
+        status = count_of(response.get("status_code")) or None
+        return Call(None, place, None, model, time_of(body.get("created")), usage, status)
+    exchange = read_exchange(required(item, "url", str, ()), required(item, "body", dict, ()))
+    if exchange is None:
+        return Skipped(place, "other request")
+    return Call(exchange.request, place, exchange.format, exchange.model)
+
+
+FORMAT = Format("batch", _recognizes, partial(JsonEntries, _entry, {"requests": {}}))

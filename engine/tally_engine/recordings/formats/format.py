@@ -1,0 +1,126 @@
+"""What a format provides, and what several have in common."""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, BinaryIO, NamedTuple, Protocol
+
+from tally_engine.chat.json_values import Object, expect, loosely_parsed
+from tally_engine.errors import FormatError
+from tally_engine.reading import files
+from tally_engine.recordings.call import Call, Damaged, Entry, Skipped
+from tally_engine.recordings.capture import CaptureReader
+from tally_engine.recordings.exchange import is_model_url, read_exchange
+from tally_engine.recordings.head import Head
+from tally_engine.recordings.json_items import Item, JsonItems, Within
+from tally_engine.recordings.unzipping import MAGIC
+
+ReadItem = Callable[[Object, str], Entry]
+
+
+class Entries(Protocol):
+    def read(self, stream: BinaryIO) -> Iterator[Entry]: ...
+
+    @property
+    def reads_on(self) -> bool:
+        """Whether another `read` gives just what has been appended since."""
+
+    @property
+    def held(self) -> int:
+        """The bytes of a last line that is not whole yet."""
+
+
+class Format(NamedTuple):
+    name: str
+    recognizes: Callable[[Head], bool]
+    entries: Callable[[], Entries]
+    #: Its calls are not written in the order in which they were made.
+    is_unordered: bool = False
+
+
+class CaptureEntries(CaptureReader):
+    reads_on = True
+    # The writer appends whole lines, so a part of one is not worth a warning.
+    held = 0
+
+
+class JsonEntries:
+    def __init__(self, read_item: ReadItem, within: Within, *, may_be_lines: bool = True) -> None:
+        self._read_item = read_item
+        self._items = JsonItems(within, may_be_lines=may_be_lines)
+
+    @property
+    def reads_on(self) -> bool:
+        return self._items.reads_on
+
+    @property
+    def held(self) -> int:
+        return self._items.held
+
+    def read(self, stream: BinaryIO) -> Iterator[Entry]:
+        return entries_of(self._items.read(stream), self._read_item)
+
+
+def entries_of(items: Iterable[Item | Damaged], read_item: ReadItem) -> Iterator[Entry]:
+    for item in items:
+        try:
+            yield item if isinstance(item, Damaged) else read_item(expect(item.value, dict, ("it",)), item.place)
+        except FormatError as error:
+            yield Damaged(item.place, str(error))
+
+
+def http_call(place: str, method: str, url: str, request: Any, response: Any, status: Any, time: Any) -> Entry:
+    """No part of the URL is kept, since it may hold a key."""
+    if method.upper() != "POST":
+        return Skipped(place, "other HTTP request")
+    status = status if type(status) is int and status > 0 else None
+    if not request and is_model_url(url):
+        return Call(None, place, time=time_of(time), status=status)
+    request, response = _inflated(request), _inflated(response)
+    # A gateway may take a model's requests at any path, but only an answer with a bill shows that it did.
+    exchange = read_exchange(url, request, response)
+    if exchange is None and (other := read_exchange(None, request, response)) and other.usage and other.usage.output:
+        exchange = other
+    if exchange is None:
+        return Skipped(place, "other HTTP request")
+    return Call(exchange.request, place, exchange.format, exchange.model, time_of(time), exchange.usage, status)
+
+
+def _inflated(body: Any) -> Any:
+    if isinstance(body, bytes) and body.startswith((MAGIC, b"\x78\x9c")):
+        with suppress(zlib.error):
+            return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, files.MOST_FILE_BYTES)
+    return body
+
+
+def time_of(value: object) -> datetime | None:
+    """Seconds since 1970, ISO 8601, or an HTTP date."""
+    readers: tuple[Callable[[Any], datetime], ...] = (datetime.fromisoformat, parsedate_to_datetime)
+    for read in readers if isinstance(value, str) else (lambda seconds: datetime.fromtimestamp(seconds, UTC),):
+        with suppress(ValueError, TypeError, OverflowError, OSError):
+            time = read(value)
+            return (time if time.tzinfo else time.replace(tzinfo=UTC)).astimezone(UTC)
+    return None
+
+
+def unquoted(value: Any) -> Any:
+    """The list or object that a string holds as JSON, or else the value itself."""
+    parsed = loosely_parsed(value) if isinstance(value, str) and value.lstrip()[:1] in ("[", "{") else None
+    return value if parsed is None else parsed
+
+
+def table(value: object) -> Object:
+    """For what only describes a call: if it is no object, the call is still worth having."""
+    parsed = unquoted(value)
+    return parsed if isinstance(parsed, dict) else {}
+
+
+def name_of(*values: object) -> str | None:
+    return next((value for value in values if value and isinstance(value, str)), None)
+
+
+def count_of(*values: object) -> int:
+    """The first that is a count. Traces write numbers as strings."""
+    return next((int(text) for text in map(str, values) if text.isdecimal() and len(text) < 20), 0)

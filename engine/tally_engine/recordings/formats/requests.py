@@ -1,0 +1,84 @@
+"""Bare requests: one, a list of them, or JSON Lines."""
+
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, islice
+from typing import BinaryIO
+
+from tally_engine.chat.detect import detect_format
+from tally_engine.errors import FormatError
+from tally_engine.reading import files
+from tally_engine.reading.json_lines import json_document
+from tally_engine.recordings.call import Call, Damaged, Entry
+from tally_engine.recordings.formats import litellm
+from tally_engine.recordings.formats.format import Format
+from tally_engine.recordings.head import Head
+from tally_engine.recordings.json_items import Item, JsonItems
+
+NAME = "request"
+_FIRST_ITEMS = 5
+
+
+def holds_many(head: Head) -> bool:
+    """Whether the head alone shows a list or lines of requests."""
+    reader = JsonItems({})
+    items = list(islice(reader.read(io.BytesIO(head.data)), _FIRST_ITEMS))
+    has_more = len(items) + bool(reader.held) > 1 and (reader.reads_on or head.data.startswith(b"["))
+    return has_more and _is_request(next((item for item in items if isinstance(item, Item)), None))
+
+
+def _recognizes(head: Head) -> bool:
+    return holds_many(head) or any(
+        map(head.has, ("messages.role", "contents.parts", "input.role", "conversations.from"))
+    )
+
+
+def _is_request(item: Item | Damaged | None) -> bool:
+    with suppress(FormatError):
+        return isinstance(item, Item) and isinstance(item.value, dict) and detect_format(item.value) is not None
+    return False
+
+
+class RequestEntries:
+    """With `unwraps`, a record that has its response is read as a logged call."""
+
+    def __init__(self, *, unwraps: bool = True) -> None:
+        self._items = JsonItems({})
+        self._unwraps = unwraps
+        self._holds_records = False
+
+    @property
+    def reads_on(self) -> bool:
+        return self._holds_records and self._items.reads_on
+
+    @property
+    def held(self) -> int:
+        return self._items.held
+
+    def read(self, stream: BinaryIO) -> Iterator[Entry]:
+        items = self._items.read(stream)
+        first: list[Item | Damaged] = []
+        if not self._holds_records:
+            for item in islice(items, _FIRST_ITEMS):
+                first.append(item)
+                if isinstance(item, Item):
+                    break
+            self._holds_records = bool(first) and _is_request(first[-1])
+        if not self._holds_records:
+            # Its items are messages, or it is broken.
+            stream.seek(0)
+            data = stream.read(files.MOST_FILE_BYTES + 1)
+            files.check_file_size(len(data))
+            yield Call(json_document(data), "line 1")
+            return
+        for item in chain(first, items):
+            if isinstance(item, Damaged):
+                yield item
+            elif self._unwraps and isinstance(item.value, dict) and litellm.is_logged(item.value):
+                yield litellm.read_logged(item.value, item.place)
+            else:
+                yield Call(item.value, item.place)
+
+
+FORMAT = Format(NAME, _recognizes, RequestEntries)

@@ -1,0 +1,170 @@
+"""A request made again from what a trace says of it. Unless the trace holds the body, it is a chat request."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from tally_engine.chat.dialects.shapes import first_object, objects_in
+from tally_engine.chat.json_values import Object, objects
+from tally_engine.errors import FormatError
+from tally_engine.recordings.formats.format import count_of, table, unquoted
+
+CAVEAT = "The request was made again from a trace, which may leave out tools or shorten text."
+_REDACTED = "__REDACTED__"
+_ROLES = {"human": "user", "ai": "assistant", "model": "assistant"}
+_DEEPEST_KEY = 12
+
+
+def request_of_span(attributes: Object, model: str | None) -> Object | None:
+    """None if the span was recorded without content."""
+    body = table(attributes.get("input.value"))
+    if "model" in body and any("role" in first_object(body.get(key)) for key in ("messages", "input", "contents")):
+        return body
+    messages: Any = _parsed(attributes, "gen_ai.input.messages") or _parsed(attributes, "gen_ai.prompt")
+    if not messages:
+        listed = [table(item.get("message")) for item in _listed(attributes, "llm.input_messages")]
+        messages = [_of_fields(message) for message in listed or _listed(attributes, "gen_ai.prompt")]
+        if not any(message["content"] not in ("", _REDACTED) for message in messages):
+            return None
+    return request_of_input(messages, model, tools_of_span(attributes), attributes)
+
+
+def request_of_input(given: Any, model: str | None, tools: list[Object], attributes: Object) -> Object | None:
+    """`given` is a request, its messages or a prompt."""
+    if not given:
+        return None
+    named = {"model": model} if model else {}
+    if isinstance(given, dict) and given.keys() & {"input", "contents"} and "messages" not in given:
+        return named | given
+    request = dict(given) if isinstance(given, dict) and "messages" in given else {"messages": given}
+    values = request["messages"]
+    if not isinstance(values, list) or "role" not in first_object(values):
+        values = [{"role": "user", "content": _text(values)}]
+    if any("call_id" in value for value in objects_in(values)):
+        return named | {"input": values}
+    if (part := first_object(first_object(values).get("parts"))) and "type" not in part:
+        return named | {"contents": values}
+    if instructions := _parsed(attributes, "gen_ai.system_instructions"):
+        values = [{"role": "system", "parts" if isinstance(instructions, list) else "content": instructions}, *values]
+    messages = [message for value, _ in objects(values, ("messages",)) for message in _of_parts(value)]
+    # Langfuse's handler for LangChain lists the tools among the messages.
+    defined = [m["content"] for m in messages if isinstance(m.get("content"), dict) and "function" in m["content"]]
+    request["messages"] = [message for message in messages if message.get("content") not in defined]
+    if tools := objects_in(request.get("tools")) or tools or defined:
+        request["tools"] = tools
+    if limit := count_of(attributes.get("gen_ai.request.max_tokens"), _settings(attributes).get("max_tokens")):
+        request |= {} if "max_tokens" in request else {"max_completion_tokens": limit}
+    return named | request
+
+
+def tools_of_span(attributes: Object) -> list[Object]:
+    pydantic_ai = table(attributes.get("model_request_parameters"))
+    tools = (
+        objects_in(_parsed(attributes, "gen_ai.tool.definitions"))
+        or [table(table(item.get("tool")).get("json_schema")) for item in _listed(attributes, "llm.tools")]
+        or _listed(attributes, "llm.request.functions")
+        or objects_in(_settings(attributes).get("tools"))
+        or objects_in(pydantic_ai.get("function_tools")) + objects_in(pydantic_ai.get("output_tools"))
+    )
+    return [_function(tool) for tool in tools if tool]
+
+
+def _settings(attributes: Object) -> Object:
+    return table(attributes.get("llm.invocation_parameters"))
+
+
+def _function(tool: Object) -> Object:
+    if "name" not in tool:
+        return tool
+    schema = tool.get("parameters") or tool.get("input_schema") or tool.get("parameters_json_schema")
+    described = {"description": tool["description"]} if tool.get("description") else {}
+    return {"type": "function", "function": {"name": tool["name"], **described, "parameters": table(schema)}}
+
+
+def _parsed(attributes: Object, key: str) -> Any:
+    value = unquoted(attributes.get(key))
+    if isinstance(value, str) and value.startswith("[{"):
+        raise FormatError(f"{key} is broken JSON; a limit on the length of attributes may have cut it")
+    return value
+
+
+def _listed(attributes: Object, prefix: str) -> list[Object]:
+    """The list that is flattened into keys such as `prefix.0.role`."""
+    root: Object = {}
+    for key, value in attributes.items():
+        if key.startswith(f"{prefix}."):
+            *steps, last = key[len(prefix) + 1 :].split(".", _DEEPEST_KEY)
+            owner = root
+            for step in steps:
+                if not isinstance(owner := owner.setdefault(step, {}), dict):
+                    raise FormatError(f"the attribute {key} lies within another")
+            owner[last] = value
+    return _in_order(root)
+
+
+def _in_order(by_index: object) -> list[Object]:
+    items = table(by_index)
+    return objects_in([items[key] for key in sorted(filter(str.isdecimal, items), key=count_of)])
+
+
+def _of_fields(fields: Object) -> Object:
+    """A flattened message of OpenInference, or of GenAI's earlier convention."""
+    blocks = [_block(table(item.get("message_content"))) for item in _in_order(fields.get("contents"))]
+    message = {"role": fields.get("role") or "user", "content": blocks or _text(fields.get("content"))}
+    calls = [table(item.get("tool_call")) or item for item in _in_order(fields.get("tool_calls"))]
+    if calls:
+        message["tool_calls"] = [_call(call | table(call.get("function"))) for call in calls]
+    if fields.get("tool_call_id"):
+        message |= {"role": "tool", "tool_call_id": fields["tool_call_id"]}
+    return message
+
+
+def _block(content: Object) -> Object:
+    if url := table(table(content.get("image")).get("image")).get("url"):
+        return _image(url)
+    return {"type": "text", "text": _text(content["text"])} if "text" in content else {"type": "unknown"} | content
+
+
+def _of_parts(value: Object) -> Iterator[Object]:
+    """A message of the GenAI convention as chat messages. Any other stays as it is."""
+    role = _ROLES.get(str(value.get("role")), value.get("role"))
+    if "parts" not in value:
+        yield value | {"role": role}
+        return
+    blocks, calls, thoughts = [], [], []
+    for part, _ in objects(value["parts"], ("parts",)):
+        match part:
+            case {"type": "tool_call_response"}:
+                result = _text(part.get("response", part.get("result")))
+                yield {"role": "tool", "tool_call_id": part.get("id") or "", "content": result}
+            case {"type": "tool_call"}:
+                calls.append(_call(part))
+            case {"type": "text"}:
+                blocks.append({"type": "text", "text": _text(part.get("content"))})
+            case {"type": "reasoning" | "thinking"}:
+                thoughts.append(_text(part.get("content")))
+            case {"type": "uri", "modality": "image", "uri": url}:
+                blocks.append(_image(url))
+            case {"type": "blob", "modality": "image", "content": data}:
+                blocks.append(_image(f"data:{part.get('mime_type')};base64,{data}"))
+            case _:
+                blocks.append(part)
+    if blocks or calls or thoughts:
+        is_text = len(blocks) == 1 and blocks[0].keys() == {"type", "text"}
+        message = {"role": role, "content": blocks[0]["text"] if is_text else blocks or None}
+        yield message | {key: v for key, v in (("tool_calls", calls), ("reasoning_content", "".join(thoughts))) if v}
+
+
+def _call(call: Object) -> Object:
+    function = {"name": call.get("name"), "arguments": _text(call.get("arguments"))}
+    return {"id": call.get("id") or "", "type": "function", "function": function}
+
+
+def _image(url: object) -> Object:
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def _text(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))

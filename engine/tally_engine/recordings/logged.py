@@ -1,0 +1,71 @@
+"""Agents' logs as recordings: the calls of the main conversation and of its subagents, in one order."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from heapq import merge
+
+from tally_engine.chat.conversation import Conversation
+from tally_engine.chat.logs.reader import Log, LoggedCall
+from tally_engine.chat.turns.timeline import Timeline
+from tally_engine.counting.cache import Progress
+from tally_engine.recordings.call import Call, Damaged, Usage
+from tally_engine.recordings.formats.format import time_of
+from tally_engine.recordings.recording import CallSummary, Recording
+
+
+def recording_of(log: Log, subagents: Sequence[Log] = ()) -> "LoggedRecording":
+    """`subagents` are the logs that they have of their own, which say more than `log` does of them."""
+    apart = {call.timeline.name for other in subagents for call in other._calls}
+    own = [call for call in log._calls if call.timeline is log.timeline or call.timeline.name not in apart]
+    calls = tuple(merge(own, *(other._calls for other in subagents), key=lambda call: call.timestamp))
+    damaged = tuple(Damaged(f"line {line}", problem) for line, problem in log.damaged)
+    skipped = {name: found.records for name, found in log.unknown.items()}
+    return LoggedRecording(log.format, len(calls), damaged, skipped, 0, log.held, log, calls)
+
+
+@dataclass(frozen=True, eq=False)
+class LoggedRecording(Recording):
+    _calls: tuple[LoggedCall, ...] = field(repr=False)
+
+    def summaries(self, progress: Progress | None = None) -> tuple[CallSummary, ...]:
+        return self._summaries
+
+    def conversation(self, record: int = -1) -> Conversation:
+        return self.timeline(record).conversation(self.turn(record))
+
+    def timeline(self, record: int = -1) -> Timeline:
+        return self._calls[self.number(record) - 1].timeline
+
+    def turn(self, record: int = -1) -> int:
+        return self._calls[self.number(record) - 1].turn
+
+    def calls(self) -> Iterator[Call]:
+        for summary in self._summaries:
+            opened, usage = self.conversation(summary.number), Usage(summary.billed) if summary.billed else None
+            request, caveat = opened._source.request().json, "A log lacks the system prompt and the tools."
+            yield Call(request, summary.place, opened.format, opened.model, summary.time, usage, caveat=caveat)
+
+    @cached_property
+    def _summaries(self) -> tuple[CallSummary, ...]:
+        conversations: dict[Timeline, int] = {}
+        windows: dict[object, int] = {}
+        summaries = []
+        for number, (timeline, turn_number, timestamp) in enumerate(self._calls, 1):
+            turn, call = timeline.turns[turn_number - 1], timeline._calls[turn_number - 1]
+            if (key := (call.setting.model, call.setting.window)) not in windows:
+                windows[key] = timeline.conversation(turn_number).window_for(0)
+            summaries.append(
+                CallSummary(
+                    number,
+                    f"line {turn.line}" + ("" if timeline.name == "main" else f", subagent {timeline.name}"),
+                    conversations.setdefault(timeline, len(conversations) + 1),
+                    time_of(timestamp),
+                    call.setting.model,
+                    turn.tokens,
+                    window=windows[key],
+                    billed=turn.provider_tokens,
+                    prompt=call.prompt,
+                )
+            )
+        return tuple(summaries)

@@ -1,0 +1,79 @@
+"""Reading through gzip, within a limit."""
+
+import gzip
+import io
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+from tally_engine.errors import FormatError
+
+MAGIC = b"\x1f\x8b"
+MOST_EXPANSION = 200
+_FREE_BYTES = 32 * 2**20
+
+
+class BrokenGzip(FormatError):
+    """What came before it was read."""
+
+
+def unzipped_start(data: bytes, size: int) -> bytes:
+    """The first `size` bytes of a file that starts with `data`, whether or not it is gzipped."""
+    if not data.startswith(MAGIC):
+        return data[:size]
+    start = b""
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
+            while len(start) < size and (more := file.read1(size - len(start))):
+                start += more
+    except (OSError, EOFError, zlib.error):
+        pass  # Reading the file will name the fault.
+    return start
+
+
+@contextmanager
+def unzipped(stream: BinaryIO) -> Iterator[BinaryIO]:
+    """`stream` itself, unless it is gzipped. It stays open."""
+    stream.seek(0)
+    is_zipped = stream.read(len(MAGIC)) == MAGIC
+    stream.seek(0)
+    if not is_zipped:
+        yield stream
+        return
+    raw = _Unzipper(stream)
+    with io.BufferedReader(raw, 64 * 1024) as reader:
+        yield reader
+    if raw.fault:
+        raise BrokenGzip(raw.fault)
+
+
+class _Unzipper(io.RawIOBase):
+    """It ends at a fault, so that all before it is read."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream = stream
+        self._file = gzip.GzipFile(fileobj=stream, mode="rb")
+        self.fault: str | None = None
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._file.tell()
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        return self._file.seek(offset, whence)
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            size = self._file.readinto1(memoryview(buffer)[: 2**20])
+        except (gzip.BadGzipFile, EOFError, zlib.error):
+            self.fault = "the gzip data is damaged or cut short"
+            return 0
+        if self._file.tell() > _FREE_BYTES + MOST_EXPANSION * self._stream.tell():
+            raise FormatError(f"it unzips to over {MOST_EXPANSION} times its size, which is the limit; unzip it first")
+        return size
