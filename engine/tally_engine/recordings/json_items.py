@@ -63,6 +63,8 @@ class JsonItems:
                 items = [Damaged(place, too_large())]
                 while line and not line.endswith(b"\n"):
                     size += len(line := stream.readline(_CHUNK))
+            elif line.isspace():
+                items = []
             else:
                 try:
                     items = [Item(place, item) for _, value in json_records(line) for item in _in(value, self._within)]
@@ -70,18 +72,19 @@ class JsonItems:
                     if not line.endswith(b"\n"):
                         self.held = size
                         return
-                    items = [_damaged_line(place, line)] if "line 2" in str(error)[:7] else [_damaged(place, error)]
+                    items = [_damaged(place, line, error)]
             self._offset += size
             self._line += line.endswith(b"\n")
             yield from items
 
 
-def _damaged_line(place: str, line: bytes) -> Damaged:
-    return Damaged(f"{place}, column {len(line.rstrip().decode()) + 1}", "broken JSON: the line ends inside a record")
-
-
-def _damaged(place: str, error: InputError) -> Damaged:
+def _damaged(place: str, line: bytes, error: InputError) -> Damaged:
+    """`error` counts lines from this one."""
     where, _, problem = str(error).partition(": ")
+    if not where.startswith("line 1"):
+        return Damaged(
+            f"{place}, column {len(line.decode().rstrip()) + 1}", "broken JSON: the line ends inside a record"
+        )
     return Damaged(place + where.removeprefix("line 1"), problem)
 
 

@@ -19,7 +19,8 @@ def recording_of(log: Log, subagents: Sequence[Log] = ()) -> "LoggedRecording":
     apart = {call.timeline.name for other in subagents for call in other._calls}
     own = [call for call in log._calls if call.timeline is log.timeline or call.timeline.name not in apart]
     calls = tuple(merge(own, *(other._calls for other in subagents), key=lambda call: call.timestamp))
-    damaged = tuple(Damaged(f"line {line}", problem) for line, problem in log.damaged)
+    files = [("", log), *((f" of subagent {other.timeline.name}", other) for other in subagents)]
+    damaged = tuple(Damaged(f"line {line}{whose}", problem) for whose, file in files for line, problem in file.damaged)
     skipped = {name: found.records for name, found in log.unknown.items()}
     return LoggedRecording(log.format, len(calls), damaged, skipped, 0, log.held, log, calls)
 

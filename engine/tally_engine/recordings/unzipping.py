@@ -11,7 +11,8 @@ from tally_engine.errors import FormatError
 
 MAGIC = b"\x1f\x8b"
 MOST_EXPANSION = 200
-_FREE_BYTES = 32 * 2**20
+_FREE_BYTES = 8 * 2**20
+_CHUNK = 2**18
 
 
 class BrokenGzip(FormatError):
@@ -41,6 +42,7 @@ def unzipped(stream: BinaryIO) -> Iterator[BinaryIO]:
     if not is_zipped:
         yield stream
         return
+    _check_expansion(stream)
     raw = _Unzipper(stream)
     with io.BufferedReader(raw, 64 * 1024) as reader:
         yield reader
@@ -48,11 +50,19 @@ def unzipped(stream: BinaryIO) -> Iterator[BinaryIO]:
         raise BrokenGzip(raw.fault)
 
 
+def _check_expansion(stream: BinaryIO) -> None:
+    """Before anything is parsed, which takes far longer than unzipping."""
+    file = _Unzipper(stream)
+    while file.read(_CHUNK):
+        if file.tell() > _FREE_BYTES + MOST_EXPANSION * stream.tell():
+            raise FormatError(f"it unzips to over {MOST_EXPANSION} times its size, which is the limit; unzip it first")
+    stream.seek(0)
+
+
 class _Unzipper(io.RawIOBase):
     """It ends at a fault, so that all before it is read."""
 
     def __init__(self, stream: BinaryIO) -> None:
-        self._stream = stream
         self._file = gzip.GzipFile(fileobj=stream, mode="rb")
         self.fault: str | None = None
 
@@ -70,10 +80,7 @@ class _Unzipper(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         try:
-            size = self._file.readinto1(memoryview(buffer)[: 2**20])
+            return self._file.readinto1(memoryview(buffer)[:_CHUNK])
         except (gzip.BadGzipFile, EOFError, zlib.error):
             self.fault = "the gzip data is damaged or cut short"
             return 0
-        if self._file.tell() > _FREE_BYTES + MOST_EXPANSION * self._stream.tell():
-            raise FormatError(f"it unzips to over {MOST_EXPANSION} times its size, which is the limit; unzip it first")
-        return size

@@ -1,5 +1,6 @@
 """The calls of a recording."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
@@ -17,6 +18,7 @@ _WIDE = 130
 _WIDEST_MODEL, _NARROW_MODEL = 30, 12
 _FIRST_FAILURE = 400
 _DETAIL_LINES = 2
+_AROUND_MODEL = re.compile(r"^(.*/)?((\w+\.)?anthropic\.)?(claude-(?=\D))?|-20\d\d-?\d\d-?\d\d.*")
 _KEYS: dict[str, Callable[[CallSummary], int]] = {
     "number": lambda call: call.number,
     "size": lambda call: -call.tokens,
@@ -88,7 +90,7 @@ class CallList:
             Column("", _BAR if is_wide else 0),
             Column("billed", max(6, digits(self._billed)) if self._billed else 0, True),
             Column("fate", self._fate_width),
-            Column("last user text"),
+            Column("last user text" if is_wide else "user text"),
         ]
 
     def _cells(self, call: CallSummary, width: int) -> list[Cell]:
@@ -130,7 +132,8 @@ def _was_cut(call: CallSummary) -> bool:
 
 
 def _short(model: str | None) -> str:
-    return (model or "").rpartition("/")[2]
+    """Without its route and its date, which the details show."""
+    return _AROUND_MODEL.sub("", model or "")
 
 
 def _facts(call: CallSummary) -> Iterator[str]:

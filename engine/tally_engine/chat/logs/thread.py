@@ -3,7 +3,8 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
+from operator import getitem
 from typing import Any
 
 from tally_engine.assembly.segment import Segment
@@ -172,7 +173,7 @@ class Thread:
             elif part.call_id is not None:
                 self._compacted_results.discard(part.call_id)
         answers = [answered[part.path][1] if part.path in answered else None for part in parts]
-        frame = edited(value, (), {path: "" for part in parts if (path := _text_path(part))})
+        frame = edited(value, (), {path: "" for part in parts if (path := _text_path(part, value))})
         return Entry(previous, message._replace(parts=parts), segments, answers, _packed(frame))
 
 
@@ -185,17 +186,20 @@ def _packed(value: object) -> bytes:
 
 
 def _unpacked(entry: Entry) -> Any:
+    frame = json.loads(entry.packed)
     texts = {
         path: segment.data.decode("utf-8", "surrogatepass")
         for part, segment in zip(entry.message.parts, entry.segments, strict=True)
-        if (path := _text_path(part))
+        if (path := _text_path(part, frame))
     }
-    return edited(json.loads(entry.packed), (), texts)
+    return edited(frame, (), texts)
 
 
-def _text_path(part: Part) -> Path:
+def _text_path(part: Part, message: Any) -> Path:
     """Where a part's plain text is within its message. Empty if it has none."""
-    return () if part.text_at is None else (*part.path[2:], *part.text_at)
+    path = () if part.text_at is None else (*part.path[2:], *part.text_at)
+    # A structured result can be shortened too, but its text cannot stand for it.
+    return path if isinstance(reduce(getitem, path, message), str) else ()
 
 
 def _request(fields: Object, key: str, entries: Sequence[Entry]) -> Any:

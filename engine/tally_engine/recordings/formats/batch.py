@@ -5,7 +5,7 @@ from functools import partial
 from tally_engine.chat.json_values import Object, required
 from tally_engine.recordings.call import Call, Entry, Skipped
 from tally_engine.recordings.exchange import read_exchange, read_response
-from tally_engine.recordings.formats.format import Format, JsonEntries, count_of, table, time_of
+from tally_engine.recordings.formats.format import Format, JsonEntries, count_of, name_of, table, time_of
 from tally_engine.recordings.head import Head
 
 _SHAPES = (
@@ -27,7 +27,9 @@ def _entry(item: Object, place: str) -> Entry:
         return Call(required(item, "params", dict, ()), place, "anthropic")
     if "request" in item:
         model, usage = read_response(item.get("response"))
-        return Call(required(item, "request", dict, ()), place, "gemini", model, usage=usage)
+        return Call(
+            required(item, "request", dict, ()), place, "gemini", name_of(item.get("model"), model), usage=usage
+        )
     if "response" in item or "result" in item:
         response = table(item.get("response"))
         body = table(response.get("body") or table(item.get("result")).get("message"))

@@ -1,0 +1,72 @@
+import gzip
+import json
+
+import pytest
+
+from tests.engine.chat.log_writers import lines
+from tests.engine.recordings import files
+from tests.engine.recordings.files import REQUESTS
+from tests.engine.recordings.test_conversations import with_a_subagent
+from tests.support import SAMPLES, write
+
+
+@pytest.mark.parametrize("make", [files.har, files.vcr, lambda: gzip.compress(files.batch())])
+def test_a_recording_is_listed_and_each_call_opens(run, make):
+    write({"calls": make(), "tally.toml": '[[segment]]\nrequest = "calls"\nrecord = -1\n'})
+    assert "2 calls in 1 conversation" in run("show", "calls").out
+    assert "holds 2 calls; choose one with --record" in run("pack", "calls").error
+    assert run("pack", "calls", "--record", -1).json == run("pack").json == REQUESTS[1]
+    assert run("pack", "-", "--record", 2, "--turn", 1, stdin=make()).json == REQUESTS[0]
+
+
+def test_what_was_skipped_or_recorded_without_content_is_said(run):
+    write({"trace.json": lines([files.trace([{"gen_ai.request.model": "gpt-4o"}] * 2)]), "web.har": files.har_of()})
+    shown = run("show", "trace.json").out
+    assert "skipped what is no model call: 1 other span" in shown
+    assert "2 calls cannot be opened: recorded without content" in shown
+    assert "recorded without its content" in run("count", "trace.json").error
+    assert "web.har: it holds no model call" in run("count", "web.har").error
+
+
+def test_beside_other_inputs_or_as_a_file_it_stays_text(run):
+    write({"calls.har": files.har(), "note.md": "Read it.", "tally.toml": '[[segment]]\nfile = "calls.har"\n'})
+    assert run("pack", "calls.har", "note.md").data.startswith(files.har())
+    assert run("pack").data == run("pack", "calls.har", "--format", "text").data == files.har()
+
+
+def test_a_pair_that_was_made_from_the_text_still_recomputes(run):
+    write({"calls.har": files.har()})
+    write(
+        {name: run(command, "calls.har", "--format", "text").out for name, command in (("r", "fit"), ("d", "digest"))}
+    )
+    for flags in ((), ("--format", "text")):
+        assert run("verify", "--report", "r", "--digest", "d", "calls.har", *flags, "--json").json["recomputed"] is True
+
+
+def test_a_logged_request_has_the_model_and_bill_of_its_response(run):
+    # The response lies beyond the part of the file that tells its kind.
+    record = {"messages": [{"role": "user", "content": "word " * 60_000}], "response": files.RESPONSES[0]}
+    write({"call.json": json.dumps(record)})
+    fit = run("fit", "call.json", "--json").json
+    assert (fit["model"], fit["provider_tokens"]) == ("gpt-4o", 50)
+    assert run("fit", "call.json", "--json", "--format", "request").json["model"] is None
+
+
+def test_a_record_of_a_log_is_one_of_its_calls(run):
+    log = SAMPLES / "agent-log/session.jsonl"
+    write({"log.gz": gzip.compress(log.read_bytes())})
+    assert (
+        run("fit", log, "--turn", 3).out == run("fit", log, "--record", 3).out == run("fit", "log.gz", "--turn", 3).out
+    )
+
+
+def test_subagents_in_files_of_their_own_are_found(run):
+    main, side = with_a_subagent()
+    alone = b"".join(line for line in main.splitlines(keepends=True) if b"agent_progress" not in line)
+    write({"s.jsonl": alone, "s/subagents/agent-a1.jsonl": side})
+    assert [run("fit", "s.jsonl", "--record", n, "--json").json["provider_tokens"] for n in (2, 4)] == [900, 5100]
+    assert run("fit", "s/subagents/agent-a1.jsonl", "--json").json["provider_tokens"] == 950
+
+
+def test_a_record_is_a_number(run):
+    assert "expected a number from 1, or -1 for the last" in run("fit", "x", "--record", "-0").err
