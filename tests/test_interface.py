@@ -20,6 +20,7 @@ RELEASED = Path(__file__).with_name("interface.txt")
 PACKAGES = (
     "tally_engine",
     "tally_engine.chat",
+    "tally_engine.recordings",
     "tally_engine.wire",
     "tally_engine.stream",
     "tally_engine.traffic",
