@@ -144,6 +144,10 @@ def _is_log(file: _File) -> bool:
 def _is_request(file: _File) -> bool:
     if file.may_be_json and _engine("recordings").holds_many_requests(file.start):
         return True
+    # More lines may follow one that is longer than the head, and all of them may be too much to parse at once.
+    is_long_line = len(file.start) == HEAD_BYTES and b"\n" not in file.start and file.head.startswith("{")
+    if is_long_line and _engine("recordings").detect(file.start) == Kind.REQUEST:
+        return True
     return file.items is not None and _engine("chat").detect_format(file.document()) is not None
 
 
