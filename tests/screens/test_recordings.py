@@ -15,13 +15,13 @@ def record(*texts, **facts):
 
 async def test_the_list_follows_the_newest_call_until_the_user_moves(folder):
     CaptureWriter("calls.jsonl")
-    async with opened("calls.jsonl", size=(80, 24)) as terminal:
+    async with opened("calls.jsonl", "--limit", 15, size=(80, 24)) as terminal:
         await terminal.watching()
         assert "Waiting for the first call" in terminal.text
         record("[/bold]first\x1b", usage=Usage(11))
         await terminal.shows("[/bold]first␛")
         record("[/bold]first\x1b", "ok", "second", usage=Usage(9), fit=FitSummary(10, 30, 9, 2, 0))
-        await terminal.shows("2 calls in 1 conversation · 1 cut · 20 billed · following")
+        await terminal.shows("0 over the limit of 15 · 1 cut · 20 billed")
         assert "✂ 21 lost" in terminal.selected
         await terminal.press("k")
         record("third", status=429)

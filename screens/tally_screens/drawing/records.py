@@ -109,12 +109,13 @@ class CallList:
         ]
 
     def _over(self, call: CallSummary) -> int:
-        """Against the user's own limit, or else the window of the call's model."""
+        """What was sent, against the user's own limit or else the window of the call's model."""
         config = self._snapshot.config
         if call.error or config is None:
             return 0
         limit = config.input_limit if self._snapshot.budget_is_given else call.window - config.reserve
-        return min(call.tokens, max(0, call.tokens - limit))
+        sent = call.fit.used if call.fit and _was_cut(call) else call.tokens
+        return min(call.tokens, max(0, sent - limit))
 
     def _fate(self, call: CallSummary) -> tuple[str, str]:
         palette, over = self._palette, self._over(call)
@@ -122,7 +123,7 @@ class CallList:
             return "✗ unreadable", palette.bad
         if (call.status or 0) >= _FIRST_FAILURE:
             return f"✗ HTTP {call.status}", palette.bad
-        if call.fit and _was_cut(call) and not (over and self._snapshot.budget_is_given):
+        if call.fit and _was_cut(call) and not over:
             return f"✂ {call.fit.demand - call.fit.used:,} lost", palette.warning
         return (f"✗ {over:,} over", palette.bad) if over else ("✓ fits", palette.good)
 

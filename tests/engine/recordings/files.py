@@ -44,7 +44,7 @@ def pretty(value):
 
 
 def har_entry(request, response=None, url=URL, method="POST", time=TIMES[0], status=200):
-    packed = base64.b64encode(gzip.compress(json.dumps(response).encode())).decode()
+    packed = base64.b64encode(gzip.compress(json.dumps(response).encode(), mtime=0)).decode()
     text = request if isinstance(request, str) else json.dumps(request)
     return {
         "startedDateTime": time,
