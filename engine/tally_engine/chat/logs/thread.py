@@ -3,7 +3,8 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
+from operator import getitem
 from typing import Any
 
 from tally_engine.assembly.segment import Segment
@@ -11,6 +12,7 @@ from tally_engine.chat.conversation import Conversation, counting_for
 from tally_engine.chat.costs.meter import Meter
 from tally_engine.chat.editing import edited
 from tally_engine.chat.json_values import Object, Path
+from tally_engine.chat.records import PREVIEW_CHARACTERS
 from tally_engine.chat.rows import measured
 from tally_engine.chat.transcript import Dialect, Kind, Message, Part, Transcript
 from tally_engine.chat.turns.calls import Call, Setting, conversation_of
@@ -59,6 +61,7 @@ class Thread:
         self._counter = counter
         self._sent = Draft(None, 0)
         self._compacted = False
+        self._prompt = ""
         #: The ids of results that a compaction replaced before any call was sent them.
         self._compacted_results: set[str] = set()
         self._tool_calls: dict[str, tuple[Part, Segment]] = {}
@@ -109,7 +112,7 @@ class Thread:
             draft.entry, draft.value = self._entry(draft.value, meter), None
             self._sent = draft
         self.drafts = []
-        self.calls.append(Call(setting, self._sent.entry, None, self._compacted, line))
+        self.calls.append(Call(setting, self._sent.entry, None, self._compacted, line, self._prompt))
         self._compacted = False
 
     def report(self, tokens: int) -> None:
@@ -159,6 +162,7 @@ class Thread:
             if part.kind is not Kind.TOOL_CALL and part.call_id in self._tool_calls
         }
         segments = measured(message, meter, {path: call for path, (call, _) in answered.items()})
+        self._prompt = next((p.text[:PREVIEW_CHARACTERS] for p in message.parts if p.kind is Kind.USER), self._prompt)
         # Only the segments keep the text: as a str it can take four times the room.
         parts = [part._replace(text="") for part in message.parts]
         for part, segment in zip(parts, segments, strict=True):
@@ -169,7 +173,7 @@ class Thread:
             elif part.call_id is not None:
                 self._compacted_results.discard(part.call_id)
         answers = [answered[part.path][1] if part.path in answered else None for part in parts]
-        frame = edited(value, (), {path: "" for part in parts if (path := _text_path(part))})
+        frame = edited(value, (), {path: "" for part in parts if (path := _text_path(part, value))})
         return Entry(previous, message._replace(parts=parts), segments, answers, _packed(frame))
 
 
@@ -182,17 +186,20 @@ def _packed(value: object) -> bytes:
 
 
 def _unpacked(entry: Entry) -> Any:
+    frame = json.loads(entry.packed)
     texts = {
         path: segment.data.decode("utf-8", "surrogatepass")
         for part, segment in zip(entry.message.parts, entry.segments, strict=True)
-        if (path := _text_path(part))
+        if (path := _text_path(part, frame))
     }
-    return edited(json.loads(entry.packed), (), texts)
+    return edited(frame, (), texts)
 
 
-def _text_path(part: Part) -> Path:
+def _text_path(part: Part, message: Any) -> Path:
     """Where a part's plain text is within its message. Empty if it has none."""
-    return () if part.text_at is None else (*part.path[2:], *part.text_at)
+    path = () if part.text_at is None else (*part.path[2:], *part.text_at)
+    # A structured result can be shortened too, but its text cannot stand for it.
+    return path if isinstance(reduce(getitem, path, message), str) else ()
 
 
 def _request(fields: Object, key: str, entries: Sequence[Entry]) -> Any:
