@@ -84,9 +84,11 @@ def _subject(listing: Listing, state: ConversationState) -> Iterator[str]:
     if conversation.model:
         yield conversation.model
     if state.records > 1:
-        yield f"record {state.record:,} of {state.records:,}"
+        yield f"record {state.record:,} of {state.records:,}" + (", following" if state.follows else "")
     if state.log or state.turn:
         turns = len(state.timeline().turns)
-        yield f"turn {state.turn or turns:,} of {turns:,}" + (", following" if state.turn is None else "")
+        yield f"turn {state.turn or turns:,} of {turns:,}" + (
+            ", following" if state.turn is None and not state.record else ""
+        )
     if listing.wire is None and (cost := conversation.cost(listing.report.used)):
         yield f"≈ ${cost:.4f}"

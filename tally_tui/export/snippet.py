@@ -38,17 +38,30 @@ def _conversation(session: Session, policy: Policy) -> tuple[list[str], list[str
     data = "sys.stdin.buffer.read()" if session.disk.is_stream(source.path) else _bytes_of(source.path)
     options = ", model=policy.model" if policy.model else ""
     options += ", counter=tally.load_counter(policy.counter)" if policy.counter else ""
-    if state.log:
-        turn = state.turn or len(state.log.timeline.turns) or None
-        return ["chat"], [f"request = chat.read_log({data}, {state.log.format!r}{options}).conversation({turn})"]
+    if not _is_one_bare_request(session):
+        format = None if source.format in (None, "recording") else source.format
+        reading = f"recording = recordings.read_recording({data}, {format!r}{options})"
+        if state.log and not state.record:
+            opened = f"log.conversation({state.turn or len(state.log.timeline.turns) or None})"
+        elif state.turn:
+            opened = f"timeline({state.record}).conversation({state.turn})"
+        else:
+            opened = f"conversation({state.record})"
+        return ["recordings"], [reading, f"request = recording.{opened}"]
     lines = [f"request = reading.json_document({data})"]
-    if state.records > 1 or source.record or isinstance(session.loader.document(source.path), list):
-        lines.append(f"request = chat.split_records(request)[{(state.record or 1) - 1}]")
     if state.turn or source.format:
         lines.append(f"request = chat.read_request(request, {state.conversation.format!r}{options})")
     if state.turn:
         lines.append(f"request = chat.timeline(request).conversation({state.turn})")
     return ["chat", "reading"] if lines[1:] else ["reading"], lines
+
+
+def _is_one_bare_request(session: Session) -> bool:
+    state, path = session.inputs.chat_state, session.inputs.path
+    if not (state and state.recording and state.conversation and state.recording.format == "request"):
+        return False
+    is_object = session.disk.read_from(path, 0, 1) == b"{"
+    return is_object and state.records == 1 and not state.recording.held and state.conversation.provider_tokens is None
 
 
 def _segments(session: Session) -> Iterator[str]:

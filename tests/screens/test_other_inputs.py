@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.driving import opened
+from tests.engine.recordings.files import har_entry, har_of
 from tests.support import SAMPLES, local_model, write
 
 REQUEST, LOG = SAMPLES / "agent-run/request.json", SAMPLES / "agent-log/session.jsonl"
@@ -29,15 +30,17 @@ def words(terminal):
         [REQUEST, "--counter", "hf:model", "--window", "20k"],
         [LOG, "--turn", 8],
         ["many.jsonl", "--record", 2],
+        ["calls.har", "--record", -1],
     ],
-    ids=["request", "local model", "log", "record"],
+    ids=["request", "local model", "log", "record", "archive"],
 )
 async def test_a_conversation_is_exported_copied_and_saved_as_it_is_on_screen(folder, run, arguments):
     local_model("model")
     write(
         {
+            "calls.har": har_of(har_entry(json.loads(REQUEST.read_text()))),
             "many.jsonl": '{"messages": [{"role": "user", "content": "x"}]}\n'
-            + json.dumps(json.loads(REQUEST.read_text()))
+            + json.dumps(json.loads(REQUEST.read_text())),
         }
     )
     async with opened(*arguments, size=(120, 40)) as terminal:
