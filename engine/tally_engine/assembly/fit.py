@@ -28,8 +28,6 @@ from tally_engine.errors import ConfigError
 from tally_engine.values import Action
 from tally_engine.wording import unknown
 
-#: A notice's details take no more than the room for history divided by this.
-_MOST_FOR_A_NOTICE = 4
 _EMPTY_POOL = Queue(places=(), freed=(0,), anchored=(), demand=0)
 
 
@@ -51,7 +49,7 @@ def fit_with(config: FitConfig, segments: Iterable[Segment]) -> Plan:
     prepared = prepare(segments)
     if config.notice is None:
         return _fit_prepared(config, prepared)
-    room = min(config.notice_room, config.history_room(config.input_limit) // _MOST_FOR_A_NOTICE)
+    room = _notice_room(config, measure(prepared, config.counter)[1].window.demand)
     plain, told = without_and_with(prepared, altered(config.notice, overhead=config.notice.overhead + room))
     plan = _fit_prepared(config, plain)
     if not drops_history(plan):
@@ -63,6 +61,12 @@ def fit_with(config: FitConfig, segments: Iterable[Segment]) -> Plan:
         return told_plan
     counts, lineup = measure(told, config.counter)
     return filled_in(told_plan, room, reducer_for(config, told, counts, lineup))
+
+
+def _notice_room(config: FitConfig, demand: int) -> int:
+    """At most a quarter of the room for history and an eighth of what must go, which is the same between two steps."""
+    shortfall = demand - _first_allowance(config, demand)
+    return max(0, min(config.notice_room, config.history_room(config.input_limit) // 4, shortfall // 8))
 
 
 def _fit_prepared(config: FitConfig, prepared: Prepared) -> Plan:

@@ -103,7 +103,7 @@ class Policy(Settings):
     step: int | str | None = setting(int | str, _step)
     #: Whether dropped history leaves a message that says so. By default it does if any rule reduces.
     notice: bool | None = setting(bool, settings.switch)
-    #: What that message may take besides, to list the dropped calls and names: never over a quarter of that room.
+    #: What that message may take besides, to list the dropped calls and names.
     notice_room: int | str | None = setting(int | str, settings.tokens)
     #: A counter, its name, or the `Path` of a vocabulary file.
     counter: str | Path | Counter | None = setting(str, _counter)
