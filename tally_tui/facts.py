@@ -9,6 +9,9 @@ from tally_screens.model.listing import Listing
 from tally_tui.inputs.kinds import Kind
 from tally_tui.session import Session
 
+#: An error above this lies mostly on one side, so a ± would mislead.
+_ROUGH = 0.25
+
 
 def notes(session: Session, listing: Listing | None) -> Iterator[str]:
     """What every command and screen warns of."""
@@ -44,7 +47,7 @@ def facts(listing: Listing, state: ConversationState | None) -> Iterator[str]:
     if state and state.conversation:
         yield from _subject(listing, state)
         if error := state.conversation.error:
-            yield f"count ±{error.p90:.0%}, 9 times in 10"
+            yield f"count ±{error.p90:.0%}, 9 times in 10" if error.p90 <= _ROUGH else "count may be far off"
         if reported := provider_count(state):
             yield reported
         if unread := state.conversation.unread:

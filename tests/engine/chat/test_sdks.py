@@ -9,6 +9,7 @@ import threading
 from collections import deque
 from copy import deepcopy
 from dataclasses import dataclass
+from decimal import Decimal
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import MappingProxyType
 
@@ -505,7 +506,7 @@ class Unknown:
     [
         ({"model": GPT, "messages": [{"role": "user", "content": [Unknown("a")]}]}, r"messages\[0\].content\[0\] is"),
         ({"model": GPT, "messages": [openai.omit]}, r"messages\[0\] is"),
-        ({"model": GPT, "messages": [], "response_model": Forecast}, "response_model is the class Forecast"),
+        ({"model": GPT, "messages": [], "tools": [Forecast]}, r"tools\[0\] is the class Forecast"),
         ({"model": GPT, "messages": [], "response_format": Unknown("a")}, "response_format cannot"),
         ([HumanMessage("a"), RemoveMessage("m1")], r"\[1\] is a value of type RemoveMessage"),
         ({"model": GEMINI, "contents": "a", "config": {"tools": [Unknown("a")]}}, r"config.tools\[0\] is"),
@@ -532,3 +533,12 @@ def test_cycles_and_deep_nesting_are_refused(extra):
     for request in (*requests, {"model": GEMINI, "contents": part}):
         with pytest.raises(FormatError, match="200 levels"):
             chat.read_request(request)
+
+
+def test_any_value_may_stand_under_a_key_of_the_callers_own():
+    messages = [{"role": "user", "content": "Hi", "trace": object()}]
+    request = {"model": GPT, "messages": messages, "response_model": Forecast, "temperature": Decimal("0.1")}
+    assert chat.fit_request(request, 100).request == request
+    conversation = chat.read_request(request)
+    assert conversation.label == "estimated"
+    assert conversation.assumptions[-1].endswith("not counted: response_model, messages[0].trace.")

@@ -5,6 +5,7 @@ from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping, MappingView, Sequence, Set
 from contextlib import contextmanager
 from datetime import date
+from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
 from io import IOBase
@@ -21,6 +22,15 @@ from tally_engine.reading.json_lines import DEEPEST
 Special = Callable[[Any, Path], View | None]
 
 _NOT_GIVEN = frozenset({"openai.NotGiven", "openai.Omit", "anthropic.NotGiven", "anthropic.Omit"})
+_MESSAGE_LISTS = ("messages", "input", "contents", "conversations")
+#: The keys of requests and messages whose values some format counts.
+_READ = frozenset(
+    """
+    model system instructions systemInstruction system_instruction tools functions tool_choice toolConfig config
+    response_format text output_config outputConfig generationConfig extra_body
+    role name content parts value tool_calls function_call arguments output summary
+    """.split()  # noqa: SIM905
+)
 
 
 def view_of(value: Any, path: Path = (), special: Special | None = None) -> View:
@@ -118,7 +128,19 @@ def _leaf(value: Any, path: Path) -> Any:
         if path[-2:-1] == ("tools",) and hasattr(value, "to_dict"):
             # What anthropic's `@beta_tool` makes of a function.
             return view_of(value.to_dict(), path).json
+    if isinstance(value, Decimal):
+        return float(value)
+    if _is_callers_own(path):
+        # As text, it is kept and named among what is not counted.
+        return f"a value of type {type(value).__name__}"
     raise unconvertible(value, path)
+
+
+def _is_callers_own(path: Path) -> bool:
+    """Whether it is under a key of the request, or of a message, that no format reads."""
+    keys = [key for key in path if isinstance(key, str)]
+    keys = keys[1:] if keys and keys[0] in _MESSAGE_LISTS else keys
+    return bool(keys) and keys[0] not in _READ
 
 
 def _file_content(file: Any) -> bytes:
