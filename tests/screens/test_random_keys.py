@@ -14,7 +14,7 @@ from tests.support import SAMPLES
 
 SEEDS = range(*map(int, os.environ.get("TALLY_TEST_SEEDS", "1").split(":")))
 ROUNDS = 12 if len(SEEDS) == 1 else 50
-KEYS = [*"jkgGnN1230uUtcdSzepxobmylvhfa8iwrsELKJOTCWR+-<<<>[]?/", "space", "left", "right", "pagedown"]
+KEYS = [*"jkgGnN1230uUtcdSzepxobmylvhfa8iwrsAELKJOTCWR+-<<<>[]?/", "space", "left", "right", "pagedown"]
 KEYS += ["enter", "escape", "tab"] * 3
 ANSWERS = ["", "0", "1", "300", "2k", "-1", "1e999", "9" * 30, "[bold]=5", "report.txt digest.txt", "\x1b[2J"]
 ANSWERS += ["split = 'e'", "when = {last = 2}, left_out = true", "priority = 'oldest'"]
@@ -25,6 +25,7 @@ PLACES = {
     "sweep": ("support-bot", "tally.toml", "m"),
     "rules": ("answer-service", "tally.toml", "R"),
     "request": ("agent-run", "request.json --window 2000", "C"),
+    "reduced": ("agent-run", "request.json --limit 3000 --policy agent", "n"),
     "log": ("agent-log", "session.jsonl", "T"),
     "records": ("agent-run", "many.jsonl", ""),
     "evidence": ("evidence", "rows.jsonl", ""),

@@ -13,7 +13,7 @@ from tally_engine.assembly.squeeze import SMALLEST_CAP
 from tally_engine.assembly.trace import Cause, Decision
 from tally_engine.assembly.turns import Squeeze
 from tally_engine.cuts import STRATEGIES, what_is_kept
-from tally_engine.values import Action, Priority, Strategy
+from tally_engine.values import Action, Kind, Priority, Strategy
 from tally_engine.wording import listed, named, ordinal, plural, score_text
 
 _MOST_POOLS_NAMED = 4
@@ -208,7 +208,10 @@ class _Story:
             over = self.plan.demand - config.input_limit
             text = f"the segments asked for {self.plan.demand:,} tokens, "
             text += f"{over:,} over the input limit of {config.input_limit:,}"
-            if config.step and squeeze.allowance < config.input_limit:
+            if self.plan.segments[-1].kind is Kind.NOTICE:
+                extras = "the notice and the step" if config.step else "the notice"
+                text += f", which {extras} made {squeeze.held - squeeze.allowance:,}"
+            elif config.step and squeeze.allowance < config.input_limit:
                 text += f", and the step rounded that up to {over + -over % config.step:,}"
             return text
         quota = config.pools[squeeze.pool]

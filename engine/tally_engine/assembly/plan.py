@@ -16,7 +16,7 @@ from tally_engine.assembly.turns import Squeeze
 from tally_engine.cuts.cut import Cut
 from tally_engine.formats.digest import render_digest
 from tally_engine.formats.report import PoolRow, Report, ReportRow
-from tally_engine.values import Action
+from tally_engine.values import Action, Kind
 
 _Request = TypeVar("_Request")
 
@@ -89,8 +89,10 @@ class Plan:
 
     @property
     def demand(self) -> int:
-        """The tokens that all segments would take whole."""
-        return self._outcome.first.held + self._outcome.whole_joints
+        """The tokens that all segments would take whole. A notice would then not be there."""
+        has_notice = len(self.segments) > 0 and self.segments[-1].kind is Kind.NOTICE
+        notice = self._row(len(self.segments) - 1).tokens if has_notice else 0
+        return self._outcome.first.held + self._outcome.whole_joints - notice
 
     @cached_property
     def used(self) -> int:

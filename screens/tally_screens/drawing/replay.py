@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
-from tally_engine import Action, Cause, Decision, Loan, Plan
+from tally_engine import Action, Cause, Decision, Kind, Loan, Plan
 from tally_engine.wording import listed
 from tally_screens.drawing.columns import Cell, Column, Table, bar, digits, joined, plain
 from tally_screens.drawing.palette import FORM_WIDTH, Palette
@@ -24,7 +24,8 @@ def steps_of(plan: Plan) -> list[Step]:
         turns[loan.borrower].append(loan)
     for decision in plan.trace:
         turns[decision.pool].append(decision)
-    steps = [Step(None, plan.demand)]
+    notice = sum(row.tokens for row in plan.rows[-1:] if row.segment.kind is Kind.NOTICE)
+    steps = [Step(None, plan.demand + notice)]
     for event in (event for events in turns.values() for event in events):
         steps.append(Step(event, steps[-1].used - (event.before - event.after if isinstance(event, Decision) else 0)))
     return steps

@@ -43,9 +43,9 @@ def sweep_table(plan: Plan, fits: Sequence[Plan], palette: Palette, *, by_pool: 
 def sweep_axis(fits: Sequence[Plan], palette: Palette) -> list[Text]:
     words = (("whole", Action.KEPT), ("cut", Action.TRUNCATED), ("dropped", Action.DROPPED))
     keys = [Text.assemble((_GLYPHS[action], palette.of(action)), f" {word}") for word, action in words]
-    forms = sorted(
-        {row.form.partition(":")[0] for fit in fits[:: len(fits) // 12 + 1] for row in fit.truncated if row.form}
-    )
+    # Making every row of every fit would be slow for a large plan.
+    some = fits[:: sum(len(fit.segments) for fit in fits) // 40_000 + 1]
+    forms = sorted({row.form.partition(":")[0] for fit in some for row in fit.truncated if row.form})
     keys += [Text.assemble((form[0], palette.warning), f" {form}") for form in forms]
     axis = ""
     for column, fit in enumerate(fits):

@@ -71,6 +71,7 @@ def test_clear_results_keeps_the_last_three():
 def test_dropped_history_leaves_one_notice_with_its_calls_and_names():
     fitted, plan = AGENT.fit(openai_chat(run_of(60)), limit=2400)
     (notice,) = (m["content"] for m in fitted["messages"] if str(m["content"]).startswith(NOTICE))
+    assert plan.demand == chat.read_request(openai_chat(run_of(60))).tokens
     newest_gone = [row for row in plan.dropped if row.role == "tool:look"][-1]
     assert newest_gone.segment.data.split()[3].decode() in notice
     again = AGENT.fit(fitted, limit=1500).request
