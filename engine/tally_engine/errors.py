@@ -31,6 +31,8 @@ class CannotFitError(ConfigError):
     def __init__(self, message: str, excess: int) -> None:
         super().__init__(message, excess)
         self.excess = excess
+        #: For a capture: the input limit and the whole request's tokens, if the fit came so far.
+        self._figures: tuple[int, int] | None = None
 
     def __str__(self) -> str:
         return str(self.args[0])

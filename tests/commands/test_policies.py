@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tally_engine import Policy, chat
+from tally_engine import CannotFitError, Policy, chat
 from tests.support import SAMPLES, write
 
 REQUEST, SERVICE = SAMPLES / "agent-run/request.json", SAMPLES / "answer-service"
@@ -158,3 +158,21 @@ def test_an_estimate_comes_with_its_measured_error(run):
 
 def test_a_margin_that_leaves_no_room_is_named(run):
     assert "the margin (9,000) leaves no room" in run("fit", REQUEST, "--window", 4000, "--margin", 9000).err
+
+
+def test_a_recorded_call_that_could_not_fit_is_not_listed_as_fitting(run):
+    request = {"model": "gpt-4o", "messages": [{"role": "user", "content": "word " * 100}]}
+    Policy(limit=500).fit(request, record="calls.jsonl")
+    with pytest.raises(CannotFitError) as caught:
+        Policy(limit=50).fit(request, record="calls.jsonl")
+    first, second = run("show", "calls.jsonl").out.splitlines()[-2:]
+    assert "✓ fits" in first
+    assert f"✗ {caught.value.excess} over" in second
+
+
+@pytest.mark.parametrize("words", [5, 90_000])
+def test_a_batch_with_sorted_keys_is_known_whatever_its_first_body(run, words):
+    body = {"model": "gpt-4o", "messages": [{"role": "user", "content": "word " * words}]}
+    line = json.dumps({"custom_id": "a", "url": "/v1/chat/completions", "body": body}, sort_keys=True)
+    write({"batch.jsonl": f"{line}\n" * 2})
+    assert run("count", "batch.jsonl", "--record", 2).out == f"{chat.read_request(body).tokens}\n"

@@ -11,9 +11,9 @@ from tally_engine.assembly.calibration import corrections
 from tally_engine.assembly.config import AnyLimitConfig, FitConfig, with_limit
 from tally_engine.assembly.joining import joints
 from tally_engine.assembly.lineup import Lineup, Queue
-from tally_engine.assembly.notice import drops_history, filled_in
+from tally_engine.assembly.notice import displaces_recent, drops_history, filled_in
 from tally_engine.assembly.plan import Outcome, Plan
-from tally_engine.assembly.prepared import Prepared, measure, prepare, without_and_with
+from tally_engine.assembly.prepared import Prepared, measure, prepare, with_notice, without_notice
 from tally_engine.assembly.reducing import reducer_for
 from tally_engine.assembly.segment import Segment, altered
 from tally_engine.assembly.squeeze import Squeezer
@@ -28,6 +28,7 @@ from tally_engine.errors import ConfigError
 from tally_engine.values import Action
 from tally_engine.wording import unknown
 
+_SMALLEST_NOTICE_ROOM = 300
 _EMPTY_POOL = Queue(places=(), freed=(0,), anchored=(), demand=0)
 
 
@@ -49,18 +50,27 @@ def fit_with(config: FitConfig, segments: Iterable[Segment]) -> Plan:
     prepared = prepare(segments)
     if config.notice is None:
         return _fit_prepared(config, prepared)
-    room = _notice_room(config, measure(prepared, config.counter)[1].window.demand)
-    plain, told = without_and_with(prepared, altered(config.notice, overhead=config.notice.overhead + room))
+    plain = without_notice(prepared)
     plan = _fit_prepared(config, plain)
     if not drops_history(plan):
         return plan
-    told_plan = _fit_prepared(config, told)
-    if told_plan.overflow or not drops_history(told_plan):
-        return replace(fit_with(replace(config, notice_room=0), plain), config=config) if room else plan
+    return _with_notice(plan, config.notice, _notice_room(config, plan._outcome.first.held))
+
+
+def _with_notice(plan: Plan, notice: Segment, room: int) -> Plan:
+    """In place of `plan`, one whose notice has at most `room` for its details. `plan` itself if no notice fits."""
+    config, segments = plan.config, with_notice(plan.segments, altered(notice, overhead=notice.overhead + room))
+    told = _fit_prepared(config, segments)
+    if told.overflow or not drops_history(told):
+        return _with_notice(plan, notice, 0) if room else plan
     if not room:
-        return told_plan
-    counts, lineup = measure(told, config.counter)
-    return filled_in(told_plan, room, reducer_for(config, told, counts, lineup))
+        return told
+    reducer = reducer_for(config, segments, *measure(segments, config.counter))
+    if displaces_recent(told, plan, reducer):
+        return _with_notice(plan, notice, room // 3 if room > _SMALLEST_NOTICE_ROOM else 0)
+    filled = filled_in(told, room, reducer)
+    spare = told.used - filled.used
+    return _with_notice(plan, notice, max(0, room - spare)) if spare > max(room // 4, _SMALLEST_NOTICE_ROOM) else filled
 
 
 def _notice_room(config: FitConfig, demand: int) -> int:

@@ -95,19 +95,24 @@ class Lineup:
         """By index, the next segment with the same text or that reads the same file, if that cannot go first."""
         copies, nearest = dict[int, int](), dict[object, int]()
         for index in reversed(range(len(self._segments))):
-            segment, place = self._segments[index], self.places[index]
+            segment = self._segments[index]
             reading = segment.reduction and segment.reduction.reading
             keys = [segment.data, *([(segment.tool, reading)] if reading else [])]
             for later in (nearest[key] for key in keys if key in nearest):
-                other, pool = self.places[later], self._segments[later].pool
                 # A reading that failed is short, and does not stand in for one that worked.
-                is_whole = 2 * self.costs[later] >= self.costs[index]
-                if is_whole and (
-                    other is None or (place is not None and other >= place and pool in (None, segment.pool))
-                ):
+                if 2 * self.costs[later] >= self.costs[index] and self._outlasts(later, index):
                     copies.setdefault(index, later)
             nearest.update(dict.fromkeys(keys, index))
         return copies
+
+    def _outlasts(self, one: int, other: int) -> bool:
+        """Whether the first segment is sure to stay for as long as the second."""
+        place, other_place = self.places[one], self.places[other]
+        if place is None or self.leaders[place] in self.anchored:
+            return True
+        if other_place is None or self.leaders[other_place] in self.anchored:
+            return False
+        return place >= other_place and self._segments[one].pool == self._segments[other].pool
 
     def members(self, place: int) -> tuple[int, ...]:
         """The indexes of the victim at `place`, less any pinned ones."""

@@ -30,6 +30,12 @@ def drops_history(plan: Plan) -> bool:
     )
 
 
+def displaces_recent(told: Plan, plain: Plan, reducer: Reducer) -> bool:
+    """Whether the notice costs recent work that would be whole without it."""
+    actions = enumerate(zip(plain.actions, told.actions, strict=False))
+    return any(was is Action.KEPT is not now and reducer.is_recent(index) for index, (was, now) in actions)
+
+
 def filled_in(plan: Plan, room: int, reducer: Reducer) -> Plan:
     """`plan`, whose last row is a notice with `room` to spare, with as much of the dropped history in it as fits."""
     segments, actions, counts = plan.segments[:], plan.actions, measure(plan.segments, plan.config.counter)[0]

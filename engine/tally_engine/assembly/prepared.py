@@ -96,16 +96,20 @@ def counts_of(prepared: Prepared, counter: Counter, progress: Progress | None = 
     return counts
 
 
-def without_and_with(prepared: Prepared, notice: Segment) -> tuple[Prepared, Prepared]:
-    """The segments without any notice, and with this one at their end. Both keep their counts for the next fit."""
+def without_notice(prepared: Prepared) -> Prepared:
     plain = prepared._plain or prepared
     if any(segment.kind is Kind.NOTICE for segment in plain._segments[-2:]):
-        plain = Prepared([segment for segment in plain._segments if segment.kind is not Kind.NOTICE], plain)
+        return Prepared([segment for segment in plain._segments if segment.kind is not Kind.NOTICE], plain)
+    return plain
+
+
+def with_notice(plain: Prepared, notice: Segment) -> Prepared:
+    """`plain` with this notice at its end. It is kept, with its counts, for the next fit."""
     told = plain._told
     if told is None or told._segments[-1] != notice:
         told = plain._told = Prepared([*plain._segments, notice], plain)
         told._plain = plain
-    return plain, told
+    return told
 
 
 def with_last(told: Prepared, notice: Segment) -> Prepared:

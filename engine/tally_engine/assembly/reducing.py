@@ -18,6 +18,7 @@ from tally_engine.values import Kind
 
 JSON, ENDS, INDEX, CLEAR = (FORMS[name] for name in ("json", "ends", "index", "clear"))
 _MOST_REDUCERS = 16
+_RECENT_ROUNDS = 3
 
 
 class Step(NamedTuple):
@@ -43,6 +44,11 @@ class Reducer:
     def is_new(self, index: int) -> bool:
         age = self._segments[index].age
         return age is not None and age < self._lag
+
+    def is_recent(self, index: int) -> bool:
+        """Whether it is new, or was in one of the last rounds."""
+        age = self._segments[index].age
+        return age is not None and age < self._lag + _RECENT_ROUNDS
 
     def capped(self, index: int) -> Cut | None:
         """The mildest form within its cap, if it is over that."""

@@ -156,7 +156,8 @@ class Squeezer:
                 self.cuts.pop(member, None)
             return turn.record(members, Action.DROPPED, before, 0, cause)
         self.cuts.update(cuts)
-        return turn.record(members, Action.TRUNCATED if cuts else Action.KEPT, before, self.holding(members), cause)
+        outcome, form = Action.TRUNCATED if cuts else Action.KEPT, next((cut.form for cut in cuts.values()), None)
+        return turn.record(members, outcome, before, self.holding(members), cause, form)
 
     def _cuts_that_save(self, place: int, wanted: int) -> tuple[dict[int, Cut], Cause | None]:
         """With a cause, the cuts fall short. They are then of use only to a victim that cannot be dropped."""

@@ -176,11 +176,13 @@ def cannot_fit(plan: Plan) -> CannotFitError:
         sizes[name if row.priority is Priority.PINNED else f"{name} at its shortest"] += row.tokens
     largest = [f"{name} {tokens:,}" for name, tokens in sizes.most_common(_MOST_PINNED_NAMED)]
     largest += ["…"] if len(sizes) > len(largest) else []
-    return CannotFitError(
+    error = CannotFitError(
         f"the request cannot fit: what is pinned takes {plan.used:,} tokens, {plan.excess:,} over the input limit of "
         f"{plan.config.input_limit:,}. What cannot be evicted: {', '.join(largest)}",
         plan.excess,
     )
+    error._figures = plan.config.input_limit, plan.demand
+    return error
 
 
 def output_warnings(conversation: Conversation, plan: Plan, output_limit: int | None) -> Iterator[str]:

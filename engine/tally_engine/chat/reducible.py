@@ -10,7 +10,7 @@ from tally_engine.chat.transcript import Dialect, Part
 from tally_engine.errors import InvalidRequestError
 from tally_engine.values import Kind
 
-_READS_A_FILE = re.compile(r"(?i)(^|[_\W])(read|view|open|cat)(_?(text_?)?files?)?$")
+_READS_A_FILE = re.compile(r"(?i)^(read|view|cat)$|(read|view|open)_?(text_?)?files?$|file_?(read|view)$")
 
 
 def is_reducible(part: Part) -> bool:

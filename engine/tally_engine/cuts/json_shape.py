@@ -7,7 +7,6 @@ from typing import Any
 
 from tally_engine.cuts.cut import longest
 from tally_engine.cuts.form import Form, Severity, Text, marker
-from tally_engine.values import to_bytes
 
 #: A list keeps one item, and an inner object two keys, for so many characters that a string keeps.
 _CHARACTERS_AN_ITEM = 24
@@ -63,7 +62,8 @@ class _Writer:
 
     def document(self, value: Any) -> bytes | None:
         """None if nothing was left out, since there would be no marker."""
-        data = to_bytes(self._value(value, 0))
+        # Half of a surrogate pair goes back into the escape that it came from.
+        data = self._value(value, 0).encode(errors="backslashreplace")
         return data if self._has_omitted else None
 
     def _value(self, value: Any, depth: int) -> str:

@@ -196,7 +196,7 @@ class Policy(Settings):
 
     def _fit(self, request: Any, options: FitOptions, warn: Callable[[str], None]) -> Fitted[Any]:
         overrides: dict[str, Any] = dict(options)
-        record, plan = overrides.pop("record", None), None
+        record = overrides.pop("record", None)
         format, billed, last_plan = (overrides.pop(name, None) for name in ("format", "last_input", "last_plan"))
         policy = Policy(**overrides).over(self) if overrides else self
         counter = self._counter if policy.counter == self.counter else policy._counter
@@ -208,14 +208,13 @@ class Policy(Settings):
         try:
             with context._blaming_a_rule(policy):
                 result = context._fit(policy, bill=None if billed is None else Bill(billed, last_plan))
-            output, plan = result.output(), result.plan
-        finally:
-            if record is not None:
-                from tally_engine.recordings.capture_fits import record_fit
-
-                if problem := record_fit(record, context.conversation, plan):
-                    warn(problem)
-        for warning in (*result.segments.warnings, *result.output_warnings, *_doubts(result)):
+            output = result.output()
+        except Exception as error:
+            for problem in _record(record, context.conversation, error):
+                warn(problem)
+            raise
+        unrecorded = _record(record, context.conversation, result.plan)
+        for warning in (*unrecorded, *result.segments.warnings, *result.output_warnings, *_doubts(result)):
             warn(warning)
         if result.context.conversation is None and isinstance(request, tuple | Prepared):
             output = type(request)(output)
@@ -277,6 +276,18 @@ class Policy(Settings):
     @cached_property
     def _counter(self) -> Counter | None:
         return None if self.counter is None else load_counter(self.counter)
+
+
+def _record(
+    path: str | os.PathLike[str] | None, conversation: "Conversation | None", outcome: Plan | Exception
+) -> list[str]:
+    """Append the call to a capture, if one is named. Gives what went wrong."""
+    if path is None:
+        return []
+    from tally_engine.recordings.capture_fits import record_fit, summary
+
+    problem = record_fit(path, conversation, summary(outcome))
+    return [problem] if problem else []
 
 
 def _doubts(result: "FitResult") -> Iterator[str]:

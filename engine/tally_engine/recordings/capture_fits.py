@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from tally_engine.assembly.plan import Plan
 from tally_engine.chat.conversation import Conversation
-from tally_engine.errors import TallyError
+from tally_engine.errors import CannotFitError, TallyError
 from tally_engine.recordings.call import Call, FitSummary
 from tally_engine.recordings.capture_writer import CaptureWriter
 from tally_engine.values import Action
@@ -15,16 +15,22 @@ from tally_engine.values import Action
 _writer = lru_cache(maxsize=16)(CaptureWriter)
 
 
-def summary(plan: Plan) -> FitSummary:
-    count = plan.actions.count
-    return FitSummary(plan.config.input_limit, plan.demand, plan.used, count(Action.DROPPED), count(Action.TRUNCATED))
+def summary(outcome: Plan | Exception) -> FitSummary | None:
+    """What a fit did. A request that cannot fit stays as large as it was."""
+    if isinstance(outcome, Plan):
+        lost = map(outcome.actions.count, (Action.DROPPED, Action.TRUNCATED))
+        return FitSummary(outcome.config.input_limit, outcome.demand, outcome.used, *lost)
+    if isinstance(outcome, CannotFitError) and outcome._figures:
+        limit, demand = outcome._figures
+        return FitSummary(limit, demand, demand, 0, 0)
+    return None
 
 
-def record_fit(path: str | os.PathLike[str], conversation: Conversation | None, plan: Plan | None) -> str | None:
-    """Append the request to a capture, or else say why not. `plan` is None if the fit failed."""
+def record_fit(path: str | os.PathLike[str], conversation: Conversation | None, fit: FitSummary | None) -> str | None:
+    """Append the request to a capture, or else say why not."""
     if conversation is None:
         return "segments are not recorded, only requests"
-    request, fit = conversation._source.request().json, None if plan is None else summary(plan)
+    request = conversation._source.request().json
     call = Call(request, "", conversation.format, conversation.model, datetime.now(UTC), fit=fit)
     try:
         _writer(os.path.abspath(path)).append(call)

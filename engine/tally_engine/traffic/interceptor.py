@@ -93,7 +93,7 @@ class Interceptor:
                 if self.is_strict and self._writer:
                     self._check_capture(self._writer)
         except Exception as error:
-            call.fitted = call._fit = None
+            call.fitted, call._fit = None, summary(error)
             if self.is_strict:
                 call.refusal = _told(error)
                 call.answered(400)

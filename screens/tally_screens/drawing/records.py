@@ -114,6 +114,9 @@ class CallList:
         if call.error or config is None:
             return 0
         limit = config.input_limit if self._snapshot.budget_is_given else call.window - config.reserve
+        if call.fit and call.fit.used > call.fit.input_limit and not self._snapshot.budget_is_given:
+            # It could not be fitted on its way.
+            return call.fit.used - call.fit.input_limit
         sent = call.fit.used if call.fit and _was_cut(call) else call.tokens
         return min(call.tokens, max(0, sent - limit))
 

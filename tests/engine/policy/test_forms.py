@@ -137,3 +137,8 @@ def test_an_escape_in_json_is_no_part_of_a_name():
     old = json.dumps({"code": "first\nsecond_name\tthird_name " + "and so on " * 90})
     row = fitted([result(old), result("ok")], 60, reduce=["index"]).rows[0]
     assert row.data.endswith(b"]\nsecond_name third_name")
+
+
+def test_half_a_surrogate_pair_stays_an_escape():
+    (row,) = fitted([result(json.dumps({"a": "\ud83d", "rest": list(range(999))}))], 60, reduce=["json"]).rows
+    assert json.loads(row.data.decode())["a"] == "\ud83d"

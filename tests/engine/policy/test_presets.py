@@ -179,3 +179,53 @@ def test_the_rows_add_up_however_little_room_there_is(preset):
     for limit in range(140, 900, 40):
         fitted, plan = Policy.load(preset).fit(openai_chat(story), limit=limit + 60)
         assert sum(row.tokens for row in plan.rows) == plan.used == chat.read_request(fitted).tokens
+
+
+@pytest.mark.parametrize(
+    ("text", "role"),
+    [
+        ("<system-reminder>Be brief.</system-reminder>\nFix the login.", "user"),
+        ("<ide_selection>a</ide_selection> Never touch it. <ide_selection>b</ide_selection>", "user"),
+        ("<returncode>0</returncode>\n<output>\nok\n</output>\n", "note"),
+        ("[read_file for 'a.py'] Result:\nok", "note"),
+        ("OBSERVATION: ok", "note"),
+    ],
+)
+def test_agent_takes_text_outside_a_programs_tags_for_the_persons(text, role):
+    plan = AGENT.fit(openai_chat([(text, [], "Yes."), ("Go on.", [], None)])).plan
+    assert next(row.role for row in plan.rows if row.data.decode() == text) == role
+
+
+@pytest.mark.parametrize("preset", ["agent", "chat"])
+def test_a_recent_paste_keeps_its_end(preset):
+    story = [("Hello.", [], "Hi."), (output(1) * 9 + "Answer only in French.", [], "Oui."), ("Go on.", [], None)]
+    assert "Answer only in French." in str(Policy.load(preset).fit(openai_chat(story), limit=1500).request)
+
+
+def test_a_pointer_never_leads_to_a_copy_that_is_gone():
+    story = [("Go.", [], output(0)), ("Again.", [], output(0)), *run_of(12)]
+    policy = Policy(rules=[Rule(reduce=["duplicate"]), Rule(When(role="user", first=1), priority="pinned")])
+    for limit in range(1200, 6000, 300):
+        sent = str(policy.fit(openai_chat(story), limit=limit).request)
+        assert "the same as the later" not in sent or "module_0.py" in sent
+
+
+@pytest.mark.parametrize(("tool", "is_stale"), [("read_file", True), ("Read", True), ("terminal_read", False)])
+def test_only_a_file_that_is_read_again_is_stale(tool, is_stale):
+    text = json.dumps(openai_chat([("Go.", [[output(1)], [output(2)]], None)]))
+    request = json.loads(re.sub(r'n\\":\d', 'n\\\\":0', text).replace('"look"', f'"{tool}"'))
+    fitted = AGENT.fit(request, limit=chat.read_request(request).tokens - 1).request
+    assert ("the file is read again later" in str(fitted)) == is_stale
+
+
+def test_room_that_the_notice_does_not_need_goes_to_history():
+    plan = AGENT.fit(anthropic(run_of(90, prompts=1)), limit=12_000).plan
+    assert plan.rows[-1].role == "notice"
+    assert plan.used > 12_000 - plan.config.step - 500
+
+
+def test_the_notice_gives_way_to_recent_work():
+    request = openai_chat(run_of(60))
+    for limit in range(1700, 2400, 100):
+        plan = AGENT.fit(request, limit=limit).plan
+        assert [row.action for row in plan.rows if row.role == "tool:look"][-3:] == ["kept"] * 3

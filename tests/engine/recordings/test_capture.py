@@ -158,7 +158,7 @@ def test_a_policy_records_the_original_and_its_fit():
     fitted, objects, failed = recorded()
     assert (fitted.request, fitted.fit[:3]) == (chat_request(), (200, plan.demand, plan.used))
     assert (objects.request, objects.model) == ([{"role": "user", "content": "Hello"}], "gpt-4.1")
-    assert (failed.request, failed.fit) == (chat_request(1), None)
+    assert (failed.request, failed.fit) == (chat_request(1), (9, 52, 52, 0, 0))
 
 
 @pytest.mark.parametrize(("source", "record"), [(chat_request(1), "no/folder"), ([middle("a", "b")], FILE)])

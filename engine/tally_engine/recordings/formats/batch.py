@@ -6,7 +6,7 @@ from tally_engine.chat.json_values import Object, required
 from tally_engine.recordings.call import Call, Entry, Skipped
 from tally_engine.recordings.exchange import read_exchange, read_response
 from tally_engine.recordings.formats.format import Format, JsonEntries, count_of, name_of, table, time_of
-from tally_engine.recordings.head import Head
+from tally_engine.recordings.head import HEAD_BYTES, Head
 
 _SHAPES = (
     ("custom_id", "body"),
@@ -19,7 +19,10 @@ _SHAPES = (
 
 
 def _recognizes(head: Head) -> bool:
-    return any(head.has(*keys) for keys in _SHAPES)
+    # With sorted keys the body comes first, and a large one hides the rest of its line.
+    is_body_first = head.data.startswith(b'{"body":') and (head.has("body.messages") or head.has("body.input"))
+    is_cut = b"\n" not in head.data and len(head.data) > HEAD_BYTES // 2
+    return any(head.has(*keys) for keys in _SHAPES) or (is_body_first and (is_cut or b'"custom_id":' in head.data))
 
 
 def _entry(item: Object, place: str) -> Entry:
