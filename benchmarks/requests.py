@@ -64,7 +64,12 @@ def _validity() -> Iterator[Row]:
     label = f"valid requests at {_BUDGETS} budgets"
     yield f"{label}: trim_messages", valid(trimmed()), "for comparison"
     yield f"{label}: trim_messages, start_on='human'", valid(trimmed(start_on="human")), "for comparison"
-    yield f"{label}: tally", valid(conversation.fit(budget).request for budget in budgets), f">= {_BUDGETS}"
+    answer = conversation.output_limit
+    yield (
+        f"{label}: tally",
+        valid(conversation.fit(budget + answer, answer).request for budget in budgets),
+        f">= {_BUDGETS}",
+    )
 
 
 def _trim(messages: list[Any], budget: int, **options: Any) -> list[Any]:

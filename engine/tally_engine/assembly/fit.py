@@ -65,7 +65,7 @@ def _with_notice(plan: Plan, notice: Segment, room: int) -> Plan:
         return _with_notice(plan, notice, 0) if room else plan
     if not room:
         return told
-    reducer = reducer_for(config, segments, *measure(segments, config.counter))
+    reducer = reducer_for(config, segments)
     if displaces_recent(told, plan, reducer):
         return _with_notice(plan, notice, room // 3 if room > _SMALLEST_NOTICE_ROOM else 0)
     filled = filled_in(told, room, reducer)
@@ -115,7 +115,7 @@ def _fit_adjusted(config: FitConfig, prepared: Prepared, counts: Counts, lineup:
 
 
 def _fit(config: FitConfig, prepared: Prepared, counts: Counts, lineup: Lineup) -> Plan:
-    reducer = reducer_for(config, prepared, counts, lineup) if lineup.reducible else None
+    reducer = reducer_for(config, prepared) if lineup.reducible else None
     squeezer = (
         ReducingSqueezer(config, prepared, counts, lineup, reducer)
         if reducer

@@ -42,7 +42,7 @@ def filled_in(plan: Plan, room: int, reducer: Reducer) -> Plan:
     last = len(segments) - 1
     gone = (segments[i] for i in reversed(range(last)) if actions[i] is Action.DROPPED and _is_history(segments[i]))
     dropped = list(islice(gone, _MOST_SEGMENTS_READ))
-    present = (i for i, action in enumerate(actions) if action is not Action.DROPPED and not reducer.is_new(i))
+    present = (i for i, action in enumerate(actions[:last]) if action is not Action.DROPPED and not reducer.is_new(i))
     cuts = plan._outcome.cuts
     texts = tuple([cuts[i].apply(segments[i].data) if i in cuts else segments[i].data for i in present])
     # Between two steps these are the same at every call.

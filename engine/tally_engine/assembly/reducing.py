@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tally_engine.assembly.config import FitConfig
 from tally_engine.assembly.lineup import Lineup
+from tally_engine.assembly.prepared import Prepared, measure
 from tally_engine.assembly.segment import Reduction, Segment
 from tally_engine.counting.cache import Counts
 from tally_engine.cuts import FORMS, own
@@ -46,9 +47,9 @@ class Reducer:
         return age is not None and age < self._lag
 
     def is_recent(self, index: int) -> bool:
-        """Whether it is new, or was in one of the last rounds."""
+        """Whether it was in one of the last rounds when the reductions were decided."""
         age = self._segments[index].age
-        return age is not None and age < self._lag + _RECENT_ROUNDS
+        return age is not None and 0 <= age - self._lag < _RECENT_ROUNDS
 
     def capped(self, index: int) -> Cut | None:
         """The mildest form within its cap, if it is over that."""
@@ -247,15 +248,18 @@ def _subject(segment: Segment) -> str:
     return f"{segment.role} message" if segment.kind in (Kind.USER, Kind.ASSISTANT) else segment.role
 
 
-def reducer_for(config: FitConfig, segments: Sequence[Segment], counts: Counts, lineup: Lineup) -> Reducer:
+def reducer_for(config: FitConfig, prepared: Prepared) -> Reducer:
     """With a step, reductions are decided as of the last call at which the total crossed one."""
-    over, lag = lineup.window.demand - config.input_limit, 0
+    over, lag = measure(prepared, config.counter)[1].window.demand - config.input_limit, 0
+    # A notice comes last and is never reduced, so fits with and without one share their reducers.
+    segments = prepared._plain or prepared
+    counts, lineup = measure(segments, config.counter)
     if config.step and over > 0:
         growth = (over - 1) % config.step
         lag = bisect_right(lineup.younger_than, growth) - 1
     reducer: Reducer | None = lineup.reducers.get(lag)
     if reducer is None:
-        reducer = Reducer(segments, counts, lineup, lag)
+        reducer = Reducer(segments[:], counts, lineup, lag)
         # The map is replaced and never changed, since other threads may be fitting the same segments.
         lineup.reducers = dict([*lineup.reducers.items()][-_MOST_REDUCERS:]) | {lag: reducer}
     return reducer

@@ -125,7 +125,7 @@ class ReducingSqueezer(Squeezer):
         leader = self._lineup.leaders[place]
         is_newest = self._segments[leader].priority is Priority.NEWEST
         # A step is there for the cache, which is not worth losing anything recent for.
-        if turn.slack and (is_newest or self._reducer.is_recent(leader)):
+        if turn.slack and (is_newest or self._reducer.is_new(leader)):
             turn.give_up_slack()
         if is_newest and turn not in self._stripped:
             self._stripped.add(turn)
