@@ -26,7 +26,8 @@ from tally_engine.chat.detect import dialect_for
 from tally_engine.chat.json_values import path_name
 from tally_engine.chat.links import with_needs
 from tally_engine.chat.objects import Document, document_of
-from tally_engine.chat.rounds import Layout, Outline, outline, place
+from tally_engine.chat.placement import Layout, place
+from tally_engine.chat.rounds import Outline, outline
 from tally_engine.chat.rows import Tag, as_read, flat_cost, placed, remembered, tags_of
 from tally_engine.chat.transcript import Dialect, Fault, Feature, Message, Transcript
 from tally_engine.chat.unread import UnreadFinder, UnreadParts

@@ -5,7 +5,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from tally_engine.chat.json_values import Path, path_name
-from tally_engine.chat.rounds import Layout, Reply
+from tally_engine.chat.placement import Layout
+from tally_engine.chat.rounds import Reply
 from tally_engine.chat.transcript import Dialect, Kind, Speaker
 
 

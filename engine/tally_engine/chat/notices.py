@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tally_engine.assembly.segment import Segment
 from tally_engine.chat.costs.meter import Meter
 from tally_engine.chat.json_values import Object, Path
-from tally_engine.chat.rounds import Layout
+from tally_engine.chat.placement import Layout
 from tally_engine.chat.transcript import NOTICE, Dialect, Message, Part, Speaker
 from tally_engine.values import Kind, Priority, Strategy
 

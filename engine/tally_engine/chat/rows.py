@@ -9,7 +9,7 @@ from tally_engine.assembly.segment import Segment, altered, passage_priority
 from tally_engine.chat.costs.meter import Meter
 from tally_engine.chat.json_values import Path, path_name
 from tally_engine.chat.mending import mended
-from tally_engine.chat.rounds import Layout
+from tally_engine.chat.placement import Layout
 from tally_engine.chat.transcript import Message, Part, Unread
 from tally_engine.values import Kind, Priority, Strategy
 

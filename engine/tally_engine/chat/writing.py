@@ -9,8 +9,8 @@ from tally_engine.chat.dialects.common import OUTPUT
 from tally_engine.chat.json_values import Path, canonical, loosely_parsed, path_name
 from tally_engine.chat.mending import REPLACEMENT, mends
 from tally_engine.chat.passages import MARK
+from tally_engine.chat.placement import Layout
 from tally_engine.chat.reducible import is_reducible, replacement
-from tally_engine.chat.rounds import Layout
 from tally_engine.chat.transcript import Dialect, Message, Part, Speaker
 from tally_engine.errors import InvalidRequestError
 from tally_engine.values import Kind
