@@ -17,8 +17,8 @@ from tally_tui.inputs.invocation import SourceKind
 
 CONFIG_NAME = "tally.toml"
 HEAD_BYTES = 256 * 1024
-FIRST_RELEASE_KEYS = {"window", "reserve", "truncate", "counter", "vocab", "compat", "pools", "segment", "verify"}
-FIRST_RELEASE_KEYS |= {"step", "model", "separator", "override"}
+_TELLING_TOML_KEYS = {"window", "reserve", "truncate", "counter", "vocab", "compat", "pools", "segment", "verify"}
+FIRST_RELEASE_KEYS = _TELLING_TOML_KEYS | {"step", "model", "separator", "override"}
 
 
 class Kind(StrEnum):
@@ -41,7 +41,6 @@ class Kind(StrEnum):
 
 _TOML_START = re.compile(r"""(?:[ \t\r]*(?:#.*)?\n)*+[ \t]*(?:\[+\s*([\w.-]+)\s*\]|["']?([\w-]+)["']?[ \t]*=)""")
 _SEGMENT_TABLE = re.compile(r"^[ \t]*(?:\[\[ *segments? *\]\]|segment *= *\[)", re.MULTILINE | re.IGNORECASE)
-_TELLING_TOML_KEYS = {"window", "reserve", "truncate", "counter", "vocab", "compat", "pools", "segment", "verify"}
 
 _SSE_START = re.compile(r"\s*(?:data|event|id|retry)?:")
 _JSON_START = re.compile(r"\s*[\[{]")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from math import ceil
-from typing import Self
+from typing import Any, Self
 
 from tally_engine.assembly.segment import Segment
 from tally_engine.counting.counter import Counter
@@ -183,18 +183,5 @@ class AnyLimitConfig(FitConfig):
 
 def with_limit(config: FitConfig, limit: int) -> FitConfig:
     """`config` for a trial, with any input limit at all."""
-    return AnyLimitConfig(
-        config.counter,
-        limit,
-        0,
-        config.truncate,
-        config.pools,
-        step=config.step,
-        compat=config.compat,
-        floors=config.floors,
-        instructions=config.instructions,
-        notice=config.notice,
-        notice_room=config.notice_room,
-        scale=config.scale,
-        policy_hash=config.policy_hash,
-    )
+    budget: dict[str, Any] = {"window": limit, "reserve": 0, "margin": 0, "margin_share": None, "step_share": None}
+    return AnyLimitConfig(**vars(config) | budget)

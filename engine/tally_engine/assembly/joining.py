@@ -21,11 +21,9 @@ def joined_texts(plan: "Plan") -> Iterator[tuple[str, list["Row"], bytes]]:
 
 def _joined(rows: Sequence["Row"]) -> bytes:
     rest = rows[0]
-    if rest.segment.origin is not None:
-        return b"".join(row.data for row in rows)
     text, cut = rest.segment.data, rest.cut
-    if cut and cut.form:
-        # A reduced text has no places left to put passages in.
+    # Without a rest, or with a reduced one, there are no places left to put passages in.
+    if rest.segment.origin is not None or rest.form:
         return b"".join(row.data for row in rows)
     start, stop = (cut.start, cut.stop) if cut else (0, len(text))
     parts: list[bytes] = []

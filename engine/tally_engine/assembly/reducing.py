@@ -57,7 +57,7 @@ class Reducer:
         if reduction.cap is None or self._counts.tokens[index] + reduction.allowance <= reduction.cap:
             return None
         target = reduction.cap - reduction.allowance
-        # These two depend on what comes later, and would change a capped text from call to call.
+        # A pointer depends on what comes later, and would change a capped text from call to call.
         forms = [form for form in reduction.forms if form.severity is not Severity.POINTER]
         cuts = (
             self._cut(index, form, reduction.cap) for form in forms if not (form is INDEX and self._is_newest(index))
@@ -85,7 +85,7 @@ class Reducer:
         if index not in self._lineup.reducible:
             return self._counts.tokens[index]
         offers = self.offered(index)
-        tokens = (offers[-1][1] if offers else self.capped(index) or self._whole(index)).tokens
+        tokens = offers[-1][1].tokens if offers else self._capped_tokens(index)
         return min(tokens, 0) if offers and is_beside_newest else tokens
 
     def shrunk(self, index: int, target: int) -> Cut | None:
@@ -142,8 +142,9 @@ class Reducer:
     def _last_result(self) -> int:
         return max(index for index, segment in enumerate(self._segments) if segment.kind is Kind.TOOL_RESULT)
 
-    def _whole(self, index: int) -> Cut:
-        return Cut(None, 0, len(self._segments[index].data), b"", self._counts.tokens[index], 0)
+    def _capped_tokens(self, index: int) -> int:
+        cut = self.capped(index)
+        return cut.tokens if cut else self._counts.tokens[index]
 
     def _cut(self, index: int, form: Form, target: int, newer_names: frozenset[bytes] = frozenset()) -> Cut | None:
         segment, counts = self._segments[index], self._counts
@@ -186,7 +187,7 @@ class Reducer:
 
     def _offers(self, index: int, steps: Sequence[Step], least: int, newer: frozenset[bytes]) -> list[tuple[Step, Cut]]:
         offers: list[tuple[Step, Cut]] = []
-        size = (self.capped(index) or self._whole(index)).tokens
+        size = self._capped_tokens(index)
         for step in steps:
             cut = self._cut(index, step.form, least, newer if step.form is INDEX else frozenset())
             # Whatever could be JSON stays JSON.

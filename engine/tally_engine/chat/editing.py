@@ -43,6 +43,15 @@ def applied(value: Any, edits: Edits) -> Any:
     return _apply(value, root)
 
 
+def value_at(document: Any, path: Path) -> tuple[Any, Path]:
+    """The value, or the string that holds it as JSON, and the path of that."""
+    for depth, key in enumerate(path):
+        if isinstance(document, str):
+            return document, path[:depth]
+        document = document[key]
+    return document, path
+
+
 def _apply(value: Any, edits: _Edits) -> Any:
     if isinstance(value, str):
         # ShareGPT holds its tools as JSON in a string.

@@ -96,4 +96,8 @@ def check_depth(value: object) -> None:
         ]
         if not level:
             return
-    raise FormatError(f"the JSON is nested more than {DEEPEST} levels deep")
+    raise too_deep()
+
+
+def too_deep() -> FormatError:
+    return FormatError(f"the JSON is nested more than {DEEPEST} levels deep")

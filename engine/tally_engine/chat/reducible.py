@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from tally_engine.chat.costs.meter import Meter
+from tally_engine.chat.editing import value_at
 from tally_engine.chat.json_values import Path, loosely_parsed, path_name
 from tally_engine.chat.transcript import Dialect, Part
 from tally_engine.errors import InvalidRequestError
@@ -36,11 +37,10 @@ def reads_a_file(tool: str | None) -> bool:
 def replacement(document: Any, dialect: Dialect, part: Part, data: bytes) -> tuple[Path, object]:
     """The change that writes the reduced form of a call or an attachment."""
     path, text = (*part.path, *(part.arguments_at or ())), data.decode("utf-8", "surrogatepass")
-    for key in path:
-        document = document[key]
+    old, _ = value_at(document, path)
     if part.kind is Kind.TOOL_CALL:
         if not isinstance(arguments := loosely_parsed(text), dict | list):
             raise InvalidRequestError(f"{path_name(part.path)} may not be shortened to anything but JSON")
-        return path, text if isinstance(document, str) else arguments
+        return path, text if isinstance(old, str) else arguments
     block = {"text": text} if dialect.text_types is None else {"type": dialect.text_types[0], "text": text}
-    return path, block | {key: document[key] for key in ("cache_control",) if key in document}
+    return path, block | {key: old[key] for key in ("cache_control",) if key in old}

@@ -6,6 +6,7 @@ from typing import Any
 from tally_engine.assembly.segment import Segment
 from tally_engine.chat.dependencies import dependencies
 from tally_engine.chat.dialects.common import OUTPUT
+from tally_engine.chat.editing import value_at
 from tally_engine.chat.json_values import Path, canonical, loosely_parsed, path_name
 from tally_engine.chat.mending import REPLACEMENT, mends
 from tally_engine.chat.passages import MARK
@@ -49,7 +50,7 @@ def edits(
             if part.passage:
                 passages.append((message, part))
     for path in broken:
-        changed.update(mends(*_value_at(document, path)))
+        changed.update(mends(*value_at(document, path)))
     if (removed or changed) and isinstance(document, dict):
         removed += USAGE
     for message, part in passages:
@@ -85,15 +86,6 @@ def _emptied_results(message: Message, texts: Sequence[bytes | None]) -> Iterato
     return (result for result, is_kept in kept.items() if not is_kept)
 
 
-def _value_at(document: Any, path: Path) -> tuple[Any, Path]:
-    """The value, or the string that holds it as JSON, and the path of that."""
-    for depth, key in enumerate(path):
-        if isinstance(document, str):
-            return document, path[:depth]
-        document = document[key]
-    return document, path
-
-
 def _shortening(document: Any, part: Part, data: bytes) -> tuple[Path, object]:
     if part.text_at is None:
         raise InvalidRequestError(f"{path_name(part.path)} ({part.kind}) may not be shortened; only plain text may")
@@ -104,7 +96,7 @@ def _shortening(document: Any, part: Part, data: bytes) -> tuple[Path, object]:
     # Anthropic refuses blank text, which a cut without a marker can leave.
     text = text if text.strip() else "."
     path = (*part.path, *part.text_at)
-    old, _ = _value_at(document, path)
+    old, _ = value_at(document, path)
     if part.kind is not Kind.TOOL_RESULT or not isinstance(old, dict):
         return path, text
     # A result that was an object stays one, if it was reduced as JSON.

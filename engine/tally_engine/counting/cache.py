@@ -1,7 +1,6 @@
 """The count cache: each text is counted once, and an edited one only where it changed."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 from tally_engine.counting.counter import Counter
 from tally_engine.counting.index import Advance, Index
@@ -27,11 +26,11 @@ class Counts:
         memory: Memory = NO_MEMORY,
     ) -> None:
         self.counter, self._memory = counter, memory
-        # A counter is slow to hash, so keys hold an object that stands for it.
-        self._key = key = memory.recall((Counts, counter.count_bytes), 0, object)
         self.texts = texts
         #: Where reductions of these texts are remembered.
         self.results: Memory = memory if memory is not NO_MEMORY else earlier.results if earlier else Memory()
+        #: A counter is slow to hash, so keys hold an object that stands for it.
+        self.counter_key = key = self.results.recall((Counts, counter.count_bytes), 0, object)
         known = earlier._small if earlier else {}
         self._small: dict[bytes, int] = {text: known.get(text, -1) for text in texts if len(text) < _LARGE}
         new = [text for text, tokens in self._small.items() if tokens < 0]
@@ -65,21 +64,16 @@ class Counts:
             self._indexes[position] = self._remembered_index(text) or self._remember(self.counter.index(text, tokens))
         return self._indexes[position]
 
-    @cached_property
-    def counter_key(self) -> object:
-        """Stands for the counter in `results`."""
-        return self.results.recall((Counts, self.counter.count_bytes), 0, object)
-
     def count(self, text: bytes) -> int:
         """The count of some other text."""
         return self.results.recall((self.counter_key, text), len(text), self.counter.count, text)
 
     def _remembered_index(self, text: bytes) -> Index | None:
         # Even a lookup that finds nothing would hash the whole text.
-        return None if self._memory is NO_MEMORY else self._memory.get((self._key, Index, text), len(text))
+        return None if self._memory is NO_MEMORY else self._memory.get((self.counter_key, Index, text), len(text))
 
     def _remember(self, index: Index) -> Index:
-        self._memory.put((self._key, Index, index.data), index, len(index.data))
+        self._memory.put((self.counter_key, Index, index.data), index, len(index.data))
         return index
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 
 from tally_engine.cuts.cut import Fragment, edge_after, edge_before, longest, written
-from tally_engine.cuts.form import Form, Severity, Text, marker
+from tally_engine.cuts.form import MOST_BYTES_A_TOKEN, Form, Severity, Text, marker
 
 Span = tuple[int, int]
 
@@ -14,8 +14,6 @@ _FAILURE = re.compile(
     rb"|[Ff]ailed\b|\nE  |\nnot ok |\xe2\x9c[\x95\x97\x98]"
 )
 _MOST_FAILURES = 200
-#: No text is expected to have more bytes a token than this, so longer pieces need no count.
-_MOST_BYTES_A_TOKEN = 24
 
 
 def reduce(text: Text) -> list[Fragment] | None:
@@ -31,7 +29,7 @@ def _in_lines(text: Text, room: int) -> list[Fragment] | None:
     def take(line: Span, allowed: int, extra: int = 0) -> bool:
         nonlocal room
         if line not in taken:
-            if line[1] - line[0] > allowed * _MOST_BYTES_A_TOKEN:
+            if line[1] - line[0] > allowed * MOST_BYTES_A_TOKEN:
                 return False
             if (cost := text.count(data[line[0] : line[1]]) + extra) > allowed:
                 return False
@@ -69,7 +67,7 @@ def _in_bytes(text: Text, room: int) -> list[Fragment] | None:
         stop, start = edge_before(data, size), edge_after(data, len(data) - size)
         return [(0, stop), b"\n" + _gap(f"{start - stop} bytes"), (start, len(data))]
 
-    most = min((len(data) - 1) // 2, room * _MOST_BYTES_A_TOKEN // 2)
+    most = min((len(data) - 1) // 2, room * MOST_BYTES_A_TOKEN // 2)
     size = longest(most, lambda size: text.count(written(fragments(size), data)) <= text.target)
     return fragments(size) if size else None
 

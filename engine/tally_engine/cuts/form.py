@@ -7,6 +7,9 @@ from typing import NamedTuple
 
 from tally_engine.cuts.cut import Fragment
 
+#: No text is expected to have more bytes a token than this, so longer pieces need no count.
+MOST_BYTES_A_TOKEN = 24
+
 
 class Severity(IntEnum):
     """A fit takes every step of one severity before any of the next."""

@@ -6,12 +6,11 @@ from itertools import islice
 from typing import Any
 
 from tally_engine.cuts.cut import longest
-from tally_engine.cuts.form import Form, Severity, Text, marker
+from tally_engine.cuts.form import MOST_BYTES_A_TOKEN, Form, Severity, Text, marker
 
 #: A list keeps one item, and an inner object two keys, for so many characters that a string keeps.
 _CHARACTERS_AN_ITEM = 24
 _FEWEST_KEYS = 12
-_MOST_BYTES_A_TOKEN = 24
 # Some libraries write a call's arguments out again in this style, so it is kept, and counted.
 _SPACED = re.compile(rb'\{"[^"]*": ')
 _quoted = json.JSONEncoder(ensure_ascii=False).encode
@@ -37,12 +36,12 @@ def reduce(text: Text) -> list[bytes] | None:
 
         def fits(detail: int) -> bool:
             try:
-                data = _Writer(detail, space, (text.target + 1) * _MOST_BYTES_A_TOKEN).document(value)
+                data = _Writer(detail, space, (text.target + 1) * MOST_BYTES_A_TOKEN).document(value)
             except _TooLong:
                 return False
             return data is not None and text.count(data) <= text.target
 
-        detail = longest(min(len(text.data), text.target * _MOST_BYTES_A_TOKEN) + _CHARACTERS_AN_ITEM, fits)
+        detail = longest(min(len(text.data), text.target * MOST_BYTES_A_TOKEN) + _CHARACTERS_AN_ITEM, fits)
         data = _Writer(detail, space, None).document(value)
     except (ValueError, RecursionError):
         return None

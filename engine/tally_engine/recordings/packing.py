@@ -3,8 +3,7 @@
 import marshal
 from typing import Any
 
-from tally_engine.errors import FormatError
-from tally_engine.reading.json_lines import DEEPEST
+from tally_engine.chat.json_values import too_deep
 
 MOST_BYTES = 2 * 2**30
 _POINTER_BYTES = 8
@@ -26,7 +25,7 @@ class Packer:
                 for key, value in fields.items()
             }
         except ValueError:
-            raise FormatError(f"the JSON is nested more than {DEEPEST} levels deep") from None
+            raise too_deep() from None
 
     def _once(self, value: Any) -> bytes:
         # Version 2 is the last whose bytes depend on the value alone.

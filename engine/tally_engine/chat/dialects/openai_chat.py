@@ -5,7 +5,6 @@ from tally_engine.chat.dialects.opaque import encrypted, media, signed_thinking,
 from tally_engine.chat.json_values import Object, Path, first_number, objects, optional, required
 from tally_engine.chat.transcript import Dialect, Fault, Kind, Message, Part, ReadEach, Speaker, Transcript, Unread
 
-_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens")
 
 
@@ -33,7 +32,7 @@ def read(document: object, each: ReadEach) -> Transcript:
         model=optional(request, "model", str, ()),
         output_limit=first_number(request, *_OUTPUT_LIMITS),
         provider_tokens=first_number(usage, "prompt_tokens", path=("usage",)),
-        faults=faults + common.unknown_roles(messages, _ROLES),
+        faults=faults + common.unknown_roles(messages, shapes.CHAT_ROLES),
         features=common.features(request, messages),
     )
 

@@ -3,7 +3,7 @@
 from tally_engine.chat.json_values import Object
 
 # Tuples, not sets: a value of any type may be looked up in them.
-_CHAT_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+CHAT_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 
 def objects_in(values: object) -> list[Object]:
@@ -25,7 +25,7 @@ def blocks_of(messages: list[Object]) -> list[Object]:
 
 
 def is_message(item: Object) -> bool:
-    return item.get("role") in _CHAT_ROLES and ("content" in item or "tool_calls" in item)
+    return item.get("role") in CHAT_ROLES and ("content" in item or "tool_calls" in item)
 
 
 def has_messages(document: object) -> bool:

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tally_engine.chat.editing import GONE, edited, with_own_lists
-from tally_engine.chat.json_values import Path
+from tally_engine.chat.json_values import Path, too_deep
 from tally_engine.chat.objects.arguments import request_view
-from tally_engine.chat.objects.plain import too_deep
 from tally_engine.chat.objects.views import View
 
 

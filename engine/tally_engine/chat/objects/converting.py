@@ -12,8 +12,8 @@ from io import IOBase
 from typing import Any
 
 from tally_engine.chat.editing import GONE
-from tally_engine.chat.json_values import Path, path_name
-from tally_engine.chat.objects.plain import SCALARS, is_plain, too_deep
+from tally_engine.chat.json_values import Path, path_name, too_deep
+from tally_engine.chat.objects.plain import SCALARS, is_plain
 from tally_engine.chat.objects.views import ModelView, View, dict_view, list_view
 from tally_engine.errors import FormatError
 from tally_engine.reading.json_lines import DEEPEST

@@ -2,7 +2,7 @@
 
 import gc
 
-from tally_engine.errors import FormatError
+from tally_engine.chat.json_values import too_deep
 from tally_engine.reading.json_lines import DEEPEST
 
 SCALARS = frozenset({str, int, float, bool, type(None)})
@@ -24,7 +24,3 @@ def is_plain(value: object) -> bool:
             # A value that holds itself twice would double every level.
             level = list(dict(zip(map(id, level), level, strict=True)).values())
     raise too_deep()
-
-
-def too_deep() -> FormatError:
-    return FormatError(f"the JSON is nested more than {DEEPEST} levels deep")
