@@ -10,7 +10,7 @@ import click
 
 from tally_engine import TallyError
 from tally_tui import __version__
-from tally_tui.commands.output import complain
+from tally_tui.commands.output import complain, drop_unwritten_output, hold_closed_streams
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -119,6 +119,7 @@ def tally(ctx: click.Context) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Exit with 0 on success, and with 1 and one `error:` line on any failure."""
+    hold_closed_streams()
     try:
         sys.exit(tally.main(arguments, prog_name="tally", standalone_mode=False) or 0)
     except click.ClickException as error:
@@ -131,4 +132,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         complain("error", "out of memory")
     except (click.Abort, KeyboardInterrupt):
         complain("error", "interrupted")
+    finally:
+        drop_unwritten_output()
     sys.exit(1)

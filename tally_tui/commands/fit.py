@@ -11,8 +11,8 @@ from tally_engine.reading import located
 from tally_engine.wording import listed
 from tally_screens.model.listing import Listing
 from tally_tui.commands.flags import INPUT_FLAGS, command, json_flag
-from tally_tui.commands.output import complain, warn, write, write_json, write_users_bytes
-from tally_tui.export.files import refuse_inputs, write_atomically
+from tally_tui.commands.output import complain, warn, write, write_file, write_json, write_users_bytes
+from tally_tui.export.files import refuse_inputs
 from tally_tui.export.packing import NEWLINE
 from tally_tui.export.packing import pack as packed
 from tally_tui.facts import command_notes, totals
@@ -79,7 +79,7 @@ def pack(invocation: Invocation, as_json: bool, output: Path | None) -> None:
         write_users_bytes(data)
     else:
         refuse_inputs(output, session.disk.watched.files)
-        write_atomically(output, data)
+        write_file(output, data)
 
 
 def _unmet(listing: Listing, selectors: tuple[str, ...]) -> Iterator[str]:

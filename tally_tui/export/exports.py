@@ -6,7 +6,7 @@ from pathlib import Path
 
 import tally_engine as tally
 from tally_engine.reading import InputError, shown
-from tally_tui.export.files import refuse_inputs, write_atomically
+from tally_tui.export.files import check_replaceable, refuse_inputs, write_atomically
 from tally_tui.export.packing import pack
 from tally_tui.inputs.invocation import ProofFiles
 from tally_tui.samples_index import is_sample
@@ -42,6 +42,7 @@ def write_files(files: Outputs, session: Session, *, overwrite: bool) -> list[Pa
         if is_sample(path):
             raise InputError(f"{shown(path)}: the samples are part of tally, and are never written to")
         refuse_inputs(path, session.disk.watched.files - files.replaceable)
+        check_replaceable(path)
     if in_the_way := [path for path in files.contents if path.exists() and not overwrite]:
         return in_the_way
     for path, data in files.contents.items():

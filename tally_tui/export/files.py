@@ -1,12 +1,17 @@
 """Writing a file so that it is either whole or untouched."""
 
 import os
-import secrets
+import re
 import shutil
+import stat
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TextIO
 
 from tally_engine.reading import InputError, located, shown
+
+_ANYONE_WRITES = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
+_STANDARD = {"/dev/stdout": "/dev/fd/1", "/dev/stderr": "/dev/fd/2"}
 
 
 def refuse_inputs(path: Path, inputs: Iterable[Path]) -> None:
@@ -15,13 +20,32 @@ def refuse_inputs(path: Path, inputs: Iterable[Path]) -> None:
             raise InputError("this is an input, and inputs are never written to")
 
 
+def check_replaceable(path: Path) -> None:
+    """A rename asks only the folder's leave, so the file's own mode is heeded here, even for root."""
+    with located(shown(path)):
+        if not path.exists():
+            return
+        if not path.is_file():
+            raise InputError("this is not a regular file")
+        if not (path.stat().st_mode & _ANYONE_WRITES and os.access(path, os.W_OK)):
+            raise InputError("this file is read-only")
+
+
+def open_stream(path: Path) -> TextIO | None:
+    """The device, pipe or open descriptor that `path` names. These are written to, and never replaced."""
+    name = os.path.abspath(path)
+    if match := re.fullmatch(r"/(?:dev|proc/self)/fd/([0-9]{1,9})", _STANDARD.get(name, name)):
+        # Opening it afresh would start a redirected file again, and lose what `>>` was to keep.
+        return open(int(match[1]), "w", closefd=False)
+    return path.open("w") if path.is_char_device() or path.is_fifo() else None
+
+
 def write_atomically(path: Path, data: bytes) -> None:
     """Replace `path`, or the file that it links to."""
     with located(shown(path)):
-        if path.exists() and not path.is_file():
-            raise InputError("this is not a regular file")
+        check_replaceable(path)
         target = Path(os.path.realpath(path))
-        draft = target.with_name(f".tally-{secrets.token_hex(8)}")
+        draft = target.with_name(f".tally-{os.urandom(8).hex()}")
         try:
             with draft.open("xb") as file:
                 if target.exists():

@@ -72,6 +72,9 @@ class CaptureWriter:
         try:
             if os.path.exists(self._path) and not stat.S_ISREG(os.stat(self._path).st_mode):
                 raise InputError(f"{self._name} is not a regular file")
+            # Root could write to it all the same.
+            if os.path.exists(self._path) and not os.stat(self._path).st_mode & 0o222:
+                raise InputError(f"{self._name} is read-only")
             with self._lock, open(self._path, "a+b", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
                 if sys.platform != "win32":
                     import fcntl
