@@ -11,11 +11,12 @@ from tally_engine import TallyError, stream
 from tally_engine.reading import InputError, shown
 from tally_engine.wording import plural
 from tally_tui.commands.flags import json_flag
-from tally_tui.commands.output import write_json, write_lines
+from tally_tui.commands.output import complain, write_json, write_lines
 from tally_tui.inputs.disk import Disk
 
 _REASONS = click.Choice([str(reason) for reason in stream.FinishReason], case_sensitive=False)
 _MOST_FAULTS_SAID = 3
+_SAMPLE = "tool-stream/capture.sse"
 
 
 @click.command(context_settings={"ignore_unknown_options": False})
@@ -29,10 +30,15 @@ def replay(file: Path | None, text: str | None, chunk: int, finish: str, as_json
 
     FILE is raw JSON, or server-sent events recorded from OpenAI chat, OpenAI Responses or Anthropic.
     - is standard input. A recording keeps its own fragments, and only its own stop reason completes a call.
-    The exit status is 0 only if every document completed.
+    With no input, a sample is replayed. The exit status is 0 only if every document completed.
     """
-    if (file is None) == (text is None):
-        raise InputError("replay needs either FILE or --text TEXT")
+    if file is not None and text is not None:
+        raise InputError("replay takes either FILE or --text TEXT, not both")
+    if file is None and text is None:
+        from tally_tui.samples_index import FOLDER
+
+        file = FOLDER / _SAMPLE
+        complain("note", f"this is the sample {_SAMPLE}; give FILE, - or --text TEXT to replay your own")
     played = stream.Replay(chunk)
     played.feed(Disk().read(file) if file else os.fsencode(text or ""))
     played.finish(finish)

@@ -7,7 +7,7 @@ import click
 import tally_engine as tally
 from tally_engine.reading import InputError, check_name, located, shown
 from tally_tui.commands.flags import DIGEST_FLAG, INPUT_FLAGS, KEY_FLAGS, PROOF_FLAGS, command, json_flag
-from tally_tui.commands.output import warn, write, write_json
+from tally_tui.commands.output import complain, warn, write, write_json
 from tally_tui.inputs.disk import Disk
 from tally_tui.inputs.invocation import Invocation
 from tally_tui.inputs.proof import KEY_VARIABLE, read_key, read_proof
@@ -82,6 +82,19 @@ def verify(invocation: Invocation, as_json: bool) -> None:
     if not as_json:
         retried = compat is not None and session.policy().compat is None
         write(f"verify ok (recomputed under the {compat} rules)\n" if retried else "verify ok\n")
+        _say_what_was_checked(result)
+
+
+def _say_what_was_checked(result: tally.Verification) -> None:
+    """`verify ok` is the same at every level, and a pair that agrees may still be forged or out of date."""
+    levels = (
+        (result.consistent, "the report and its digest agree", ""),
+        (result.sealed, "the seal is this key's", "who vouches for them (give --seal and a key)"),
+        (result.recomputed, "the inputs give this report again", "that the inputs give this report (name them)"),
+    )
+    complain("note", "checked: " + "; ".join(done for verdict, done, _ in levels if verdict))
+    if undone := [undone for verdict, _, undone in levels if not verdict]:
+        complain("note", "not checked: " + "; ".join(undone))
 
 
 def _stated_budget(given: tally.Policy, report: tally.Report) -> tally.Policy:

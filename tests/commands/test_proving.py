@@ -77,3 +77,20 @@ def test_diff_lists_settings_pools_and_segments(run, bot):
         "refund-policy"
     ]
     assert run("diff", "report.txt", "report.txt").out == "no differences\n"
+
+
+def test_verify_says_what_it_did_and_did_not_check(run, bot):
+    pair, sealed, whole = (
+        run("verify", *PAIR),
+        run("verify", *PAIR, "--seal", "seal.txt", "--key-file", "seal.key"),
+        run("verify"),
+    )
+    assert pair.out == sealed.out == whole.out == "verify ok\n"
+    assert pair.err.splitlines() == [
+        "note: checked: the report and its digest agree",
+        "note: not checked: who vouches for them (give --seal and a key); that the inputs give this report (name them)",
+    ]
+    assert sealed.err.splitlines()[1] == "note: not checked: that the inputs give this report (name them)"
+    assert whole.err == (
+        "note: checked: the report and its digest agree; the seal is this key's; the inputs give this report again\n"
+    )

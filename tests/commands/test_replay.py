@@ -70,7 +70,7 @@ def test_controls_do_not_reach_the_terminal(run):
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
-        ([], "either FILE or --text"),
+        (["a.json", "--text", "1"], "not both"),
         ([CAPTURE, "--text", "1"], "either FILE or --text"),
         (["absent.sse"], "absent.sse: no such file"),
         (["--text", "1", "--chunk", 0], "--chunk"),
@@ -102,3 +102,9 @@ def test_a_growing_file_is_followed_and_a_rewritten_one_starts_again(tmp_path):
 def test_only_a_providers_events_look_like_a_recording():
     assert looks_like_stream(CAPTURE.read_bytes())
     assert not any(map(looks_like_stream, [b"", b"id: 3\ndata: {}\n", b'{"choices": []}', b":set number"]))
+
+
+def test_with_no_input_a_sample_is_replayed(run):
+    outcome = run("replay")
+    assert outcome.out == run("replay", SAMPLES / "tool-stream/capture.sse").out
+    assert outcome.err.startswith("note: this is the sample tool-stream/capture.sse")
