@@ -19,8 +19,8 @@ from tally_engine.counting.cache import Progress
 from tally_engine.counting.counter import Counter
 from tally_engine.counting.estimate import estimate
 from tally_engine.counting.training import Training, train
-from tally_engine.counting.vocab import Vocab
-from tally_engine.errors import CannotFitError, ConfigError, FormatError, TallyError, TallyWarning
+from tally_engine.counting.vocab import Vocab, unicode_version
+from tally_engine.errors import CannotFitError, ConfigError, FormatError, ReserveError, TallyError, TallyWarning
 from tally_engine.formats.digest import Digest, DigestRow, parse_digest
 from tally_engine.formats.report import PoolRow, Report, ReportRow, parse_report
 from tally_engine.formats.seal import seal_digest
@@ -79,6 +79,7 @@ __all__ = [
     "Report",
     "ReportDiff",
     "ReportRow",
+    "ReserveError",
     "Row",
     "Rule",
     "Segment",
@@ -117,6 +118,7 @@ __all__ = [
     "suggested_preset",
     "sweep",
     "train",
+    "unicode_version",
     "verify",
     "would_keep",
 ]

@@ -25,6 +25,26 @@ class InputError(ConfigError):
     """A file or a typed value that cannot be used. The message names its place."""
 
 
+class ReserveError(InputError):
+    """The room for the answer, `reserve`, leaves nothing of `window` for the input."""
+
+    def __init__(self, reserve: int, window: int, message: str | None = None) -> None:
+        super().__init__(reserve, window, message)
+        self.reserve = reserve
+        self.window = window
+
+    def __str__(self) -> str:
+        return self.args[2] or f"the reserve ({self.reserve}) must be smaller than the window ({self.window})"
+
+
+class NoSegmentError(ConfigError, IndexError, TypeError):
+    """An index that a plan does not have. It is also what a list would raise, whatever the index's type."""
+
+
+class CounterKindError(ConfigError, AssertionError):
+    """A counter that cannot do what is asked of it. Callers of the first release catch it as an assertion."""
+
+
 class CannotFitError(ConfigError):
     """What may not be dropped from a request is `excess` tokens over the budget."""
 
@@ -36,6 +56,14 @@ class CannotFitError(ConfigError):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+class OutputLimitError(CannotFitError, ReserveError):
+    """A request whose own output limit is the reserve that fills the window."""
+
+    def __init__(self, message: str, excess: int, reserve: int, window: int) -> None:
+        self.args = message, excess, reserve, window
+        self.excess, self.reserve, self.window, self._figures = excess, reserve, window, None
 
 
 class InvalidRequestError(ConfigError):

@@ -66,3 +66,13 @@ def test_a_broken_table_is_refused_with_its_line(last, cause):
 def test_a_table_needs_every_single_byte():
     with pytest.raises(tally.FormatError, match="byte"):
         tally.parse_vocab("".join(RANKS[:255]))
+
+
+def test_the_patterns_follow_the_stated_version_of_unicode():
+    """A letter is one piece with the letter before it. These came with Unicode 16 and 17."""
+    single_bytes = [bytes([byte]) for byte in range(256)]
+    letters = {"16.0.0": "\u1c89", "17.0.0": "\ua7ce"}
+    tokens = (*single_bytes, *(b"a" + letter.encode()[:1] for letter in letters.values()))
+    counter = tally.cl100k(tally.Vocab(tokens, tuple(range(len(tokens)))))
+    known = [version for version, letter in letters.items() if counter.count("a" + letter) == 3]
+    assert known == [tally.unicode_version()]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 
-from tally_engine.advice.search import at_limit, limit_that_spares, nearest, turning_points
+from tally_engine.advice.search import at_limit, can_refit, limit_that_spares, nearest, turning_points
 from tally_engine.assembly.plan import Plan, Row
 from tally_engine.assembly.segment import standing
 from tally_engine.assembly.squeeze import SMALLEST_CAP
@@ -38,7 +38,11 @@ class Explanation:
         None for a segment that is not whole, or that no window touches.
         """
         plan, limit = self._plan, self._plan.config.input_limit
-        if self.action is not Action.KEPT or plan.segments[self.index].priority is Priority.PINNED:
+        if (
+            self.action is not Action.KEPT
+            or plan.segments[self.index].priority is Priority.PINNED
+            or not can_refit(plan)
+        ):
             return None
         reached = limit_that_spares(plan, self.index) - 1
         candidates = [reached, 1, *(turning_points(plan, reached, limit) if self._rests_on_loans else [])]

@@ -7,7 +7,17 @@ from decimal import Decimal
 from functools import cache
 from typing import Literal
 
-from tally_engine.advice.search import ample_limit, at_limit, edge, limit_that_spares, nearest, refit, turning_points
+from tally_engine.advice.search import (
+    ample_limit,
+    at_limit,
+    can_refit,
+    edge,
+    limit_that_spares,
+    nearest,
+    refit,
+    turning_points,
+    warn_of_no_refit,
+)
 from tally_engine.assembly.config import NoFloors
 from tally_engine.assembly.plan import Plan
 from tally_engine.assembly.prepared import prepare
@@ -56,6 +66,9 @@ def find_fixes(plan: Plan, index: int, pulse: Callable[[], object] = lambda: Non
     before each of the slower trials, and may raise to abandon the search.
     """
     if plan.rows[index].action is Action.KEPT:
+        return
+    if not can_refit(plan):
+        warn_of_no_refit("fixes")
         return
     index %= len(plan.segments)
     for changes in _Search(plan, index, pulse).changes():

@@ -1,5 +1,6 @@
 """Finding where a fate changes. It need not change only once, so bisection alone misleads."""
 
+import warnings
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 
@@ -7,6 +8,7 @@ from tally_engine.assembly.config import FitConfig
 from tally_engine.assembly.fit import fit_with
 from tally_engine.assembly.plan import Plan
 from tally_engine.assembly.prepared import Prepared
+from tally_engine.errors import TallyWarning
 
 # Small plans are tried at every turning point, and large ones at this many of them.
 _MOST_TURNING_POINTS = 12
@@ -47,6 +49,15 @@ def at_limit(plan: Plan, limit: int) -> Plan:
 
 def refit(plan: Plan, config: FitConfig, segments: Prepared) -> Plan:
     return (plan._refit or fit_with)(config, segments)
+
+
+def can_refit(plan: Plan) -> bool:
+    return plan._refit is None or not plan._refit.is_lost
+
+
+def warn_of_no_refit(missing: str) -> None:
+    cause = "the function that renders this plan's wire did not survive pickling"
+    warnings.warn(f"{cause}, so it has no {missing}; define that function in a module", TallyWarning, stacklevel=3)
 
 
 def ample_limit(plan: Plan) -> int:

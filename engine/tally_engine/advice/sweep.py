@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tally_engine.advice.search import ample_limit, at_limit
+from tally_engine.advice.search import ample_limit, at_limit, can_refit, warn_of_no_refit
 from tally_engine.assembly.plan import Plan
 from tally_engine.values import check_whole
 
@@ -13,6 +13,10 @@ def sweep(plan: Plan, columns: int) -> Iterator[Plan]:
     They run from next to nothing up to the window that round 1 leaves alone.
     """
     check_whole("columns", columns, least=1)
+    if not can_refit(plan):
+        warn_of_no_refit("sweep")
+        yield plan
+        return
     current = plan.config.input_limit
     top = max(ample_limit(plan), 1)
     limits = {max(1, top * column // columns) for column in range(1, columns + 1)}

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from tally_engine.assembly.segment import Segment
 from tally_engine.counting.counter import Counter
-from tally_engine.errors import ConfigError
+from tally_engine.errors import ConfigError, ReserveError
 from tally_engine.values import Strategy, StrategyName, check_name, check_whole
 from tally_engine.wording import unknown
 
@@ -171,7 +171,7 @@ class FitConfig:
         check_whole("the window", self.window)
         check_whole("the reserve", self.reserve)
         if self.reserve >= self.window:
-            raise ConfigError(f"the reserve ({self.reserve}) must be smaller than the window ({self.window})")
+            raise ReserveError(self.reserve, self.window)
 
 
 class AnyLimitConfig(FitConfig):

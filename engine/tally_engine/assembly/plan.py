@@ -1,10 +1,10 @@
 """The result of a fit. Rows, trace and digest are built only when asked for."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeVar, overload
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, overload
 
 from tally_engine.assembly.config import FitConfig
 from tally_engine.assembly.joining import joined_texts
@@ -14,6 +14,7 @@ from tally_engine.assembly.segment import Segment, altered
 from tally_engine.assembly.trace import Decision, Loan
 from tally_engine.assembly.turns import Squeeze
 from tally_engine.cuts.cut import Cut
+from tally_engine.errors import NoSegmentError
 from tally_engine.formats.digest import render_digest
 from tally_engine.formats.report import PoolRow, Report, ReportRow
 from tally_engine.values import Action, Kind
@@ -74,6 +75,14 @@ class Outcome:
         return self.orphans.get(place)
 
 
+class Refit(Protocol):
+    @property
+    def is_lost(self) -> bool:
+        """Whether it needs a function that did not survive pickling."""
+
+    def __call__(self, config: FitConfig, segments: Prepared) -> "Plan": ...
+
+
 @dataclass(frozen=True)
 class Plan:
     """What became of each segment. `fit_with` makes it."""
@@ -82,10 +91,10 @@ class Plan:
     segments: Prepared
     _outcome: Outcome = field(repr=False, compare=False)
     #: How to fit again, if it takes more than `fit_with`. Fixes and sweeps go the same way.
-    _refit: Callable[[FitConfig, Prepared], "Plan"] | None = field(default=None, repr=False, compare=False)
+    _refit: Refit | None = field(default=None, repr=False, compare=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Plan, (self.config, self.segments, self._outcome)
+        return Plan, (self.config, self.segments, self._outcome, self._refit)
 
     @property
     def demand(self) -> int:
@@ -184,6 +193,7 @@ class Plan:
 
     def decisions(self, index: int) -> tuple[Decision, ...]:
         """The part of the trace that concerns one segment."""
+        index = self.rows[index].index
         outcome, pool = self._outcome, self.segments[index].pool
         place = outcome.lineup.places[index]
         if place is None:
@@ -291,7 +301,12 @@ class _Rows(Sequence[Row]):
     def __getitem__(self, index: int | slice) -> Row | Sequence[Row]:
         if isinstance(index, slice):
             return tuple(map(self._plan._row, self._indexes[index]))
-        return self._plan._row(self._indexes[index])
+        try:
+            index = self._indexes[index]
+        except (IndexError, TypeError):
+            has = f"0 to {len(self) - 1}" if self else "none"
+            raise NoSegmentError(f"there is no segment {index!r}; this plan has {has}") from None
+        return self._plan._row(index)
 
     def __len__(self) -> int:
         return len(self._indexes)

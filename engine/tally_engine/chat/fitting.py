@@ -4,6 +4,7 @@ import warnings
 from collections import Counter as Multiset
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from tally_engine.assembly.config import FitConfig
@@ -21,7 +22,13 @@ from tally_engine.chat.objects import Document
 from tally_engine.chat.transcript import Speaker
 from tally_engine.chat.writing import check_evictions, edits, stale_thinking
 from tally_engine.counting.counter import Counter
-from tally_engine.errors import CannotFitError, ConfigError, FormatError, InvalidRequestError, TallyWarning
+from tally_engine.errors import (
+    CannotFitError,
+    CounterKindError,
+    FormatError,
+    InvalidRequestError,
+    TallyWarning,
+)
 from tally_engine.values import Kind, Priority, Strategy, StrategyName
 from tally_engine.wire.fit import WireFit, fit_wire
 from tally_engine.wire.hugging_face import HfCounter
@@ -86,18 +93,14 @@ def fit_template(conversation: Conversation, config: FitConfig, segments: Iterab
     """
     counter = config.counter
     if not isinstance(counter, HfCounter):
-        raise ConfigError(f"a chat template needs a Hugging Face counter, not {counter.name}")
-
-    document = conversation._source.request()
-
-    def wire_of(plan: Plan) -> str:
-        return render(
-            _written(conversation, plan, Document(document.json), is_safe=False, is_wire=True),
-            conversation.format,
-            counter,
-        )
-
+        raise CounterKindError(f"a chat template needs a Hugging Face counter, not {counter.name}")
+    wire_of = partial(_templated, conversation, conversation._source.request().json, counter)
     return fit_wire(config, conversation.segments if segments is None else segments, wire_of)
+
+
+def _templated(conversation: Conversation, request: Any, counter: HfCounter, plan: Plan) -> str:
+    written = _written(conversation, plan, Document(request), is_safe=False, is_wire=True)
+    return render(written, conversation.format, counter)
 
 
 def write_request(

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from tally_engine.errors import FormatError
 from tally_engine.reading.json_lines import DEEPEST
@@ -39,6 +39,11 @@ def wrong_type(value: object, wanted: str, path: Path) -> FormatError:
 def expect(value: object, kind: type[_Value], path: Path) -> _Value:
     if isinstance(value, kind) and not (kind is int and isinstance(value, bool)):
         return value
+    if kind is int and isinstance(value, float):
+        # JSON has one kind of number, and many writers give 100 as 100.0.
+        if value.is_integer():
+            return cast(_Value, int(value))
+        raise FormatError(f"{path_name(path)} must be a whole number, but is {value!r}")
     raise wrong_type(value, _TYPE_NAMES[kind], path)
 
 

@@ -30,6 +30,15 @@ PATTERNS = {
 }
 
 
+def unicode_version() -> str:
+    """The version of Unicode whose letters, marks and numbers the split patterns follow: that of tiktoken's tables.
+
+    >>> unicode_version()
+    '16.0.0'
+    """
+    return "16.0.0"
+
+
 @dataclass(frozen=True)
 class Vocab:
     """Tokens and their merge ranks, both by id, and the ids that are special literals.

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from tally_engine.assembly.config import FitConfig, check_floor
 from tally_engine.assembly.segment import Segment
 from tally_engine.counting.counter import Counter
-from tally_engine.errors import CannotFitError, ConfigError
+from tally_engine.errors import ConfigError, OutputLimitError, ReserveError
 from tally_engine.policy.policy import Policy
 from tally_engine.policy.settings import share
 from tally_engine.reading.files import located
@@ -68,9 +68,7 @@ def check_policy(policy: Policy) -> None:
     if isinstance(policy.window, int):
         with located(policy.places.get("reserve") or policy.places.get("window")):
             if (room := policy.window - int(policy.reserve or 0)) <= 0:
-                raise ConfigError(
-                    f"the reserve ({policy.reserve or 0}) must be smaller than the window ({policy.window})"
-                )
+                raise ReserveError(int(policy.reserve or 0), policy.window)
     _check_floors(policy, room if isinstance(room, int) else None)
     check_pools(policy)
 
@@ -122,10 +120,12 @@ def _output_limit(conversation: "Conversation", window: int, is_given: bool) -> 
         counts = zip(conversation.segments, conversation.segments.counts(conversation.counter), strict=True)
         pinned = sum(count + segment.overhead for segment, count in counts if segment.priority is Priority.PINNED)
         whose = "the" if is_given else "the model's"
-        raise CannotFitError(
+        raise OutputLimitError(
             f"its output limit of {asked:,} leaves no room in {whose} window of {window:,}, so the request cannot fit "
             f"({pinned:,} tokens are pinned); give a larger window or a smaller reserve",
             asked + pinned - window,
+            asked,
+            window,
         )
     return asked
 

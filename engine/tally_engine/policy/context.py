@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -140,10 +140,9 @@ class Context:
 
             plan, wire = fit_conversation(self.conversation, config, arranged.present)
         elif policy.separator is not None:
-            from tally_engine.wire import fit_wire
+            from tally_engine.wire.fit import fit_wire, joined
 
-            separator = to_bytes(policy.separator)
-            wire = fit_wire(config, arranged.present, lambda plan: separator.join(plan.packed()))
+            wire = fit_wire(config, arranged.present, partial(joined, to_bytes(policy.separator)))
             plan = wire.plan
         else:
             plan = fit_with(config, arranged.present)

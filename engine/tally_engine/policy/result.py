@@ -72,7 +72,7 @@ class FitResult:
 
     def fixes(self, index: int, pulse: Callable[[], object] = lambda: None) -> Iterator[Fix]:
         """As `find_fixes`, less any that would not work as a change of the policy, or would make a request invalid."""
-        segment = self.plan.segments[index]
+        segment = self.plan.rows[index].segment
         for fix in find_fixes(self.plan, index, pulse):
             # Without a conversation or passages, rules change nothing but what the fix says.
             if self.context.conversation is None and segment.origin is None:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tally_engine.counting.bpe import as_text as as_text
-from tally_engine.errors import InputError, TallyError
+from tally_engine.errors import InputError, ReserveError, TallyError
 
 MOST_FILE_BYTES = 256 * 2**20
 
@@ -36,7 +36,10 @@ def located(place: object) -> Iterator[None]:
     try:
         yield
     except TallyError as error:
-        raise InputError(str(error) if str(error).startswith(prefix) else f"{prefix}{error}") from error
+        message = str(error) if str(error).startswith(prefix) else f"{prefix}{error}"
+        if isinstance(error, ReserveError):
+            raise ReserveError(error.reserve, error.window, message) from error
+        raise InputError(message) from error
     except OSError as error:
         raise InputError(f"{prefix}{(error.strerror or str(error)).lower()}") from error
 

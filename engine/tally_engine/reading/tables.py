@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from types import UnionType
+from typing import Any, TypeVar, get_args
 
 from tally_engine.errors import ConfigError, TallyError
 from tally_engine.wording import unknown
@@ -61,6 +62,10 @@ def _converted(key: str | None, value: object, wanted: Any) -> Any:
         return msgspec.convert(value, wanted)
     except msgspec.ValidationError as error:
         cause = re.sub(r"`([^`]*)`", _in_words, str(error).partition(" - at `$")[0])
+        if isinstance(value, float) and int in (get_args(wanted) if isinstance(wanted, UnionType) else [wanted]):
+            if value.is_integer():
+                return int(value)
+            cause = cause.replace("got a number", f"got {value!r}")
         raise FieldError(key, (f"{key}: " if key else "") + cause[0].lower() + cause[1:]) from None
 
 

@@ -140,6 +140,14 @@ class InvalidLimits(_Placeless):
 
 
 @dataclass(eq=False)
+class InvalidPath(_Placeless):
+    text: str
+
+    def __str__(self) -> str:
+        return f"""{self.text!r} is no path; write it as $.items[0]["a key"], or as ("items", 0, "a key")"""
+
+
+@dataclass(eq=False)
 class MissingParent(_Placeless):
     path: JsonPath
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from tally_engine.stream.errors import MissingParent, PathConflict
+from tally_engine.stream.errors import InvalidPath, MissingParent, PathConflict
 from tally_engine.stream.events import (
     ArrayBegin,
     Event,
@@ -16,7 +16,7 @@ from tally_engine.stream.events import (
     ValueComplete,
     leaf_text,
 )
-from tally_engine.stream.paths import JsonPath, Step, quoted
+from tally_engine.stream.paths import JsonPath, Step, parse_path, quoted
 
 Kind = Literal["object", "array"]
 
@@ -103,7 +103,8 @@ class Preview:
             _close(path, node, "object" if type(event) is ObjectEnd else "array")
 
     def lookup(self, path: Sequence[Step] = ()) -> State:
-        match self._nodes.get(tuple(path)):
+        """What stands at `path`: its steps, or its printed form such as `$.items[0]`."""
+        match self._nodes.get(_steps(path)):
             case _Branch(kind=kind, closed=closed):
                 return Container(kind, closed)
             case list() as pieces:
@@ -117,7 +118,8 @@ class Preview:
 
     def children(self, path: Sequence[Step] = ()) -> list[tuple[Step, State]]:
         """The members or items of a container, in the order of their arrival."""
-        node = self._nodes.get(tuple(path))
+        path = _steps(path)
+        node = self._nodes.get(path)
         return [(step, self.lookup((*path, step))) for step in node.steps] if type(node) is _Branch else []
 
     def __str__(self) -> str:
@@ -173,6 +175,13 @@ class Preview:
         if parent.kind == "array" and step != len(parent.steps):
             raise MissingParent(path)
         parent.steps.append(step)
+
+
+def _steps(path: Sequence[Step]) -> tuple[Step, ...]:
+    steps = parse_path(path) if isinstance(path, str) else tuple(path)
+    if steps is None:
+        raise InvalidPath(str(path))
+    return steps
 
 
 def _close(path: JsonPath, node: _Node | None, kind: Kind) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from tally_engine.assembly.config import FitConfig, with_limit
 from tally_engine.assembly.fit import fit_with
@@ -69,7 +70,47 @@ def fit_wire(config: FitConfig, segments: Iterable[Segment], render: Render) -> 
         # it can seem to have room for a segment whose framing would push the wire over again.
         plan = fit_with(with_limit(config, allowance + difference), prepare([*prepared, row], reuse=prepared))
 
-    def refit(other_config: FitConfig, others: Prepared) -> Plan:
-        return fit_wire(other_config, prepare(others[: len(prepared)], reuse=others), render).plan
-
+    refit = _Refit(render, len(prepared))
     return WireFit(replace(plan, config=config, _refit=refit), rendered, parts, tokens, allowance)
+
+
+def joined(separator: bytes, plan: Plan) -> bytes:
+    return separator.join(plan.packed())
+
+
+@dataclass(frozen=True)
+class _Refit:
+    """A plan pickles even if its `render` does not, as a lambda would not. It can then not be fitted again."""
+
+    render: Render | None
+    #: How many segments there are without the `wire` row.
+    size: int
+
+    @property
+    def is_lost(self) -> bool:
+        return self.render is None
+
+    def __call__(self, config: FitConfig, segments: Prepared) -> Plan:
+        assert self.render is not None
+        return fit_wire(config, prepare(segments[: self.size], reuse=segments), self.render).plan
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import pickle
+
+        try:
+            return _unpickled, (pickle.dumps(self.render), self.size)
+        except (pickle.PicklingError, AttributeError, TypeError):
+            return _Refit, (None, self.size)
+
+
+def _unpickled(render: bytes, size: int) -> _Refit:
+    import pickle
+
+    try:
+        return _Refit(pickle.loads(render), size)
+    except (ImportError, AttributeError):
+        # This process does not have the function.
+        return _Refit(None, size)

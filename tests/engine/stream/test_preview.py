@@ -60,3 +60,19 @@ def test_an_event_that_does_not_follow_changes_nothing(event, error):
     with pytest.raises(error) as caught:
         preview.apply(event)
     assert (caught.value.path, str(preview)) == (event.path, '{"list":["done",…],…}')
+
+
+def test_a_path_may_be_given_as_it_prints():
+    events = stream.Parser().feed(rb'{"city": "Oslo", "a.b": [1, {"\"]": null, "0": 2}], "": {"\u00e9": true')
+    preview = stream.Preview(events)
+    assert preview.lookup("$.city") == preview.lookup("city") == stream.Complete("Oslo")
+    assert preview.lookup("$.town") == stream.Missing()
+    for event in events:
+        assert preview.lookup(str(event.path)) == preview.lookup(event.path) != stream.Missing()
+        assert preview.children(str(event.path)) == preview.children(event.path)
+
+
+@pytest.mark.parametrize("text", ["a.b", "$city", "$.", "$.*", "$[-1]", "$['a']", r'$["\x"]', "/city"])
+def test_text_that_is_no_path_is_an_error(text):
+    with pytest.raises(stream.InvalidPath, match="is no path"):
+        stream.Preview().lookup(text)

@@ -1,11 +1,13 @@
+import copy
 import pickle
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tally_engine as tally
 from tally_engine import wire
-from tests.support import BYTES, fates, problems
+from tests.support import BYTES, fates, local_model, problems
 
 TEN = [tally.oldest(f"s{n}", "x" * 10) for n in range(10)]
 
@@ -82,3 +84,34 @@ def test_the_plan_describes_the_wire_and_is_no_tighter_than_needed(problem, fram
         assert all(row.priority == "pinned" or row.segment.group for row in plan.kept + plan.truncated)
     elif fitted.tokens < config.input_limit and 0 <= fitted.allowance < config.input_limit:
         assert wire_at(fitted.allowance + 1) > config.input_limit
+
+
+def with_frames(plan):
+    return b"".join(b"<<<" + text + b">>" for text in plan.packed())
+
+
+def fixes_of(plan):
+    return [(fix.description, fix.plan.render()) for fix in tally.find_fixes(plan, plan.dropped[-1].index)]
+
+
+def test_a_pickled_plan_has_the_same_fixes(folder):
+    turns = [{"role": role, "content": "Hello there"} for role in ("user", "assistant", "user")]
+    plans = [
+        wire.fit_wire(tally.FitConfig(BYTES, 100), TEN, with_frames).plan,
+        tally.Policy(limit=100, counter=BYTES, separator="-----").fit(TEN).plan,
+        tally.Policy(limit=60, counter=local_model("model")).fit(turns).plan,
+    ]
+    for plan in plans:
+        assert fixes_of(pickle.loads(pickle.dumps(plan))) == fixes_of(plan) != []
+
+
+def test_a_plan_whose_render_does_not_pickle_offers_nothing_unproved():
+    plan = wire.fit_wire(tally.FitConfig(BYTES, 100), TEN, framed(5)).plan
+    assert fixes_of(copy.deepcopy(plan)) == fixes_of(plan) != []
+    stored = pickle.loads(pickle.dumps(plan))
+    assert stored.render() == plan.render()
+    assert tally.explain(stored, plan.kept[0].index).headroom is None
+    with pytest.warns(tally.TallyWarning, match="did not survive pickling"):
+        assert fixes_of(stored) == []
+    with pytest.warns(tally.TallyWarning, match="no sweep"):
+        assert list(tally.sweep(stored, 5)) == [stored]
