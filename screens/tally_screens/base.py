@@ -1,6 +1,7 @@
 """What every screen has: a snapshot to draw, help, and a way out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from importlib import import_module
 from typing import Any, ClassVar
 
@@ -12,9 +13,12 @@ from textual.screen import Screen
 from tally_screens.drawing.columns import plain
 from tally_screens.drawing.palette import Palette
 from tally_screens.drawing.status import remarks
+from tally_screens.drawing.tabs import tab_strip
+from tally_screens.intents import ListRecords
 from tally_screens.model.safe import visible
 from tally_screens.model.snapshot import Snapshot
 from tally_screens.model.whatif import described
+from tally_screens.tabs import TABS, Tab, tab_of, tabs_for
 from tally_screens.theming import palette_of
 from tally_screens.widgets.key_bar import KeyBar
 from tally_screens.widgets.masthead import Budget, Masthead
@@ -39,11 +43,11 @@ class SnapshotScreen(Screen[None]):
     #: What the screen shows, for its help page.
     ABOUT: ClassVar[str] = ""
     BUDGET: ClassVar[Budget] = "brief"
-    LISTS_CALLS: ClassVar[bool] = False
     ALLOW_IN_MAXIMIZED_VIEW = "Masthead, KeyBar"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]
     VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]
     BINDINGS = [
+        *(Binding(tab.key, f"open({tab.module!r})", tab.name, show=False, tooltip=tab.about) for tab in TABS),
         Binding("i", "notes", "Notes", show=False, tooltip="Read every warning and assumption in full."),
         Binding("escape", "back", "Back", tooltip="Return to the screen before."),
         Binding("question_mark", "help", "Help", tooltip="Explain this screen and list its keys."),
@@ -54,15 +58,18 @@ class SnapshotScreen(Screen[None]):
         super().__init__()
         self.snapshot = snapshot
         self.is_laid_out = False
-        #: The id of the segment in focus when this screen opened, and how to hand another back.
+        #: The id of the segment in focus, which each screen hands to the next.
         self.selected: str | None = None
-        self.on_selected: Callable[[str], object] = lambda _: None
-        self._masthead = Masthead(self.BUDGET)
+        self._masthead = Masthead(self.BUDGET, self._tab_strip)
         self._offered: object = None
 
     @property
     def palette(self) -> Palette:
         return palette_of(self.app)
+
+    @property
+    def tab(self) -> Tab:
+        return tab_of(type(self).__module__.rpartition(".")[2])
 
     def panes(self) -> ComposeResult:
         raise NotImplementedError
@@ -73,6 +80,9 @@ class SnapshotScreen(Screen[None]):
     def leading_keys(self) -> tuple[str, ...]:
         """The names of the keys that matter most now. A narrow key bar has room for little else."""
         return ()
+
+    def select(self, entry_id: str) -> None:
+        self.selected = entry_id
 
     def compose(self) -> ComposeResult:
         yield self._masthead
@@ -86,6 +96,7 @@ class SnapshotScreen(Screen[None]):
         """Unlike breakpoints, these classes come on top of `-short`."""
         self.set_class(self.size.height < _CRAMPED_LINES, "-cramped")
         self.set_class(self.size.height < _TINY_LINES, "-tiny")
+        self.show_progress(None)
 
     def on_screen_resume(self) -> None:
         # A pane that is filled during its first layout would keep the height that it had when empty.
@@ -101,14 +112,8 @@ class SnapshotScreen(Screen[None]):
         if self.is_laid_out and self.is_current:
             self.show_progress(None)
             self.draw()
-            if self._offered != (
-                offered := (
-                    snapshot.plan is None,
-                    snapshot.base is None,
-                    snapshot.suggestion is None,
-                    self.leading_keys(),
-                )
-            ):
+            offered = tabs_for(snapshot), snapshot.base is None, snapshot.suggestion is None, self.leading_keys()
+            if self._offered != offered:
                 self._offered = offered
                 self.refresh_bindings()
 
@@ -129,11 +134,39 @@ class SnapshotScreen(Screen[None]):
         yield from sorted(first.values(), key=lambda binding: (binding.action in common, binding.tooltip not in own))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "open":
+            tab = tab_of(str(parameters[0]))
+            return tab is not self.tab and bool(tab.exists(self.snapshot))
         return action != "back" or self.app.screen_stack[1:2] != [self]
 
     def leave_with(self, entry_id: str) -> None:
-        self.app.pop_screen()
-        self.on_selected(entry_id)
+        """Show this segment in the main screen."""
+        self.go_to("inspector").select(entry_id)
+
+    def go_to(self, module: str) -> "SnapshotScreen":
+        """Go back to that screen if it lies below this one, so that none is open twice."""
+        kind = screen_named(module)
+        screen = next((screen for screen in self.app.screen_stack if isinstance(screen, kind)), None)
+        if screen is None:
+            screen = kind(self.snapshot)
+            screen.selected = self.selected
+            self.app.push_screen(screen)
+        while self.app.screen is not screen:
+            self.app.pop_screen()
+        return screen
+
+    def action_open(self, module: str) -> None:
+        if tab_of(module).is_list:
+            self.post_message(ListRecords(module))
+        else:
+            self.go_to(module)
+
+    def action_screens(self) -> None:
+        from tally_screens.dialogs import Menu
+
+        tabs = (tab for tab in tabs_for(self.snapshot) if tab is not self.tab)
+        choices = [(f"{tab.name:<9} {tab.about}", partial(self.action_open, tab.module)) for tab in tabs]
+        self.app.push_screen(Menu("Screens", choices))
 
     def action_back(self) -> None:
         self.app.pop_screen()
@@ -151,6 +184,13 @@ class SnapshotScreen(Screen[None]):
         lines = [Text.assemble((f"{key:>8}", f"bold {self.palette.accent}"), "  ", words) for key, words in keys]
         about = [Text(paragraph) for paragraph in self.ABOUT.splitlines()]
         self._page("Help", [*about, Text(), *lines])
+
+    def _tab_strip(self, width: int) -> list[Text]:
+        tabs = tabs_for(self.snapshot)
+        if len(tabs) < 2 or self.has_class("-tiny") or not self.snapshot.is_read:
+            return []
+        taken = {binding.key for binding in Binding.make_bindings(self.BINDINGS) if "open(" not in binding.action}
+        return [tab_strip(tabs, self.tab, taken, self.palette, width)]
 
     def _page(self, title: str, paragraphs: list[Text]) -> None:
         from tally_screens.dialogs import Page

@@ -2,7 +2,6 @@
 
 from textual import on
 from textual.app import ComposeResult
-from textual.binding import Binding
 
 from tally_screens.background import Background
 from tally_screens.budget_keys import BudgetScreen
@@ -12,7 +11,6 @@ from tally_screens.model.snapshot import Snapshot
 from tally_screens.model.subjects import Packed
 from tally_screens.widgets.prose import Prose
 from tally_screens.widgets.rows import Rows
-from tally_screens.wire import WireScreen
 
 
 class EvidenceScreen(BudgetScreen):
@@ -23,12 +21,11 @@ class EvidenceScreen(BudgetScreen):
     )
     BUDGET = "none"
     AUTO_FOCUS = "#rows"
-    BINDINGS = [Binding("W", "wire", "Wire", tooltip="Read the selected strategy's wire as it is sent.")]
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
         self.background = Background(self)
-        self._strategies, self._rows = Rows(classes="pane minor"), Rows(id="rows", classes="pane")
+        self._strategies, self._rows = Rows(id="strategies", classes="pane minor"), Rows(id="rows", classes="pane")
         self._why = Prose(classes="pane minor")
 
     def panes(self) -> ComposeResult:
@@ -46,14 +43,16 @@ class EvidenceScreen(BudgetScreen):
             self._rows.set_title(f"Rows {len(packed.rows):,}")
 
     def leading_keys(self) -> tuple[str, ...]:
-        return "Window", "Halve", "Double", "Wire", "Type a reserve"
+        return "Window", "Halve", "Double", "Type a reserve"
 
     def _draw_rows(self, table: Table) -> None:
         self._rows.show(table)
         self._draw_row()
 
-    def action_wire(self) -> None:
-        self.app.push_screen(WireScreen(self.snapshot, self._strategies.cursor))
+    @on(Rows.Moved, "#strategies")
+    def _select_strategy(self) -> None:
+        if isinstance(packed := self.snapshot.subject, Packed) and packed.packings:
+            self.select(packed.packings[self._strategies.cursor].select)
 
     @on(Rows.Moved, "#rows")
     def _draw_row(self) -> None:

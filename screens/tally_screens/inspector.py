@@ -11,12 +11,11 @@ from textual.widgets import Input
 
 from tally_engine import Action, BpeCounter, Policy, Priority, Rule
 from tally_screens import editing
-from tally_screens.base import screen_named
 from tally_screens.budget_keys import BudgetScreen, following
 from tally_screens.dialogs import Menu, label
 from tally_screens.drawing.pools import pool_table
 from tally_screens.drawing.segments import segment_table
-from tally_screens.intents import Amend, Choose, Copy, Export, ListCalls, Look, Save, ToggleBaseline, UsePreset
+from tally_screens.intents import Amend, Choose, Copy, Export, Look, Save, ToggleBaseline, UsePreset
 from tally_screens.model.listing import Entry
 from tally_screens.model.snapshot import Snapshot
 from tally_screens.model.spans import spans_of
@@ -50,19 +49,10 @@ class InspectorScreen(BudgetScreen):
         Binding("N", "next_lost(-1)", "Previous lost", show=False, tooltip="Go to the previous one."),
         *_FIX_KEYS,
         Binding("enter", "zoom", "Text", tooltip="Fill the screen with the segment's text, or with this pane."),
-        Binding("T", "open('timeline')", "Timeline", tooltip="See the context grow, turn by turn."),
-        Binding("L", "calls", "Calls", tooltip="List the recording's calls, subagents' included."),
-        Binding("C", "open('cache')", "Cache", tooltip="See how much of each turn a prompt cache would hold."),
-        Binding("W", "open('wire')", "Wire", tooltip="Read the wire as it is sent."),
         Binding("e", "edit", "Edit", tooltip="Change a segment or all like it, or change a pool."),
-        Binding("R", "open('rules')", "Rules", tooltip="See and edit the rules, and what each matches."),
         Binding("A", "preset", "Preset", tooltip="Apply the suggested preset, or take it off again."),
-        Binding("v", "open('verify')", "Verify", tooltip="Check the report, digest and seal."),
         Binding("slash", "find", "Find", tooltip="Search roles, pools and text."),
         Binding("d", "only", "Filter", tooltip="Next filter: dropped or cut, kept, changed, all."),
-        Binding("m", "open('sweep')", "Sweep", tooltip="Map every fate over all window sizes."),
-        Binding("y", "open('replay')", "Replay", tooltip="Replay the fit, step by step."),
-        Binding("l", "open('largest')", "Largest", tooltip="See what eats the budget, and duplicates."),
         Binding("s", "save", "Save", tooltip="Save the policy to its file, or to tally.toml."),
         Binding("E", "export", "Export", tooltip="Export the result, or copy code that gives it again."),
         Binding("S", "sort", "Sort", tooltip="Next order: size, fate, priority, role, index."),
@@ -77,7 +67,6 @@ class InspectorScreen(BudgetScreen):
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
         self._view = snapshot.view
-        self._selected: str | None = None
         self._show_tokens = False
         self._segments, self._pools = Rows(id="segments"), Rows(id="pools", classes="quiet")
         self._why, self._text = WhyPane(id="why"), TextPane(id="text")
@@ -95,7 +84,7 @@ class InspectorScreen(BudgetScreen):
 
     def draw(self) -> None:
         snapshot, listing = self.snapshot, self.snapshot.listing
-        self._segments.show(segment_table(snapshot, self.palette), snapshot.row_of(self._selected))
+        self._segments.show(segment_table(snapshot, self.palette), snapshot.row_of(self.selected))
         self._segments.set_title(_table_title(snapshot))
         self._pools.show(pool_table(listing, self.palette))
         self._pools.set_title("Pools" if snapshot.plan else "Pools · members and single loans not recorded")
@@ -108,32 +97,25 @@ class InspectorScreen(BudgetScreen):
         keys = ("Window", "Next lost", "Text") if snapshot.lost_rows else ("Window", "Text")
         if snapshot.has_changes:
             return *keys, "Undo", *(("Export", "Save") if snapshot.chat_state else ("Save", "Export"))
-        return *keys, *(("Timeline", "Export") if snapshot.chat_state else ("Edit", "Verify"))
+        return *keys, *(("Find", "Export") if snapshot.chat_state else ("Edit", "Find"))
 
     def select(self, entry_id: str) -> None:
-        self._selected = entry_id
+        self.selected = entry_id
         if self.snapshot.row_of(entry_id) is None:
             self._look(View(self._view.sort))
-        self.draw()
+        self.show(self.snapshot)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "back" and (self.maximized or self._search.display or self._view.only is not Only.ALL):
             return True
-        if action == "calls":
-            state = self.snapshot.chat_state
-            return bool(state and (state.log or state.records > 1))
         if action == "preset":
             return bool(self.snapshot.suggestion or self.snapshot.preset)
-        if action == "open":
-            snapshot, wire = self.snapshot, self.snapshot.listing and self.snapshot.listing.wire
-            needs = {"verify": True, "timeline": snapshot.chat_state, "cache": snapshot.chat_state, "wire": wire}
-            return bool(needs.get(str(parameters[0]), snapshot.plan))
         return super().check_action(action, parameters)
 
     @on(Rows.Moved, "#segments")
     def _moved(self) -> None:
         entry = self._entry
-        self._selected = entry.id if entry else None
+        self.selected = entry.id if entry else None
         self._draw_selected()
 
     @on(Input.Changed, "#search")
@@ -239,14 +221,6 @@ class InspectorScreen(BudgetScreen):
     def action_baseline(self) -> None:
         self.post_message(ToggleBaseline())
 
-    def action_open(self, name: str) -> None:
-        screen = screen_named(name)(self.snapshot)
-        screen.selected, screen.on_selected = self._selected, self.select
-        self.app.push_screen(screen)
-
-    def action_calls(self) -> None:
-        self.post_message(ListCalls())
-
     def action_save(self) -> None:
         self.post_message(Save())
 
@@ -272,7 +246,7 @@ class InspectorScreen(BudgetScreen):
 
     def _draw_selected(self) -> None:
         entry, plan = self._entry, self.snapshot.plan
-        self._selected = self._selected or (entry.id if entry else None)
+        self.selected = self.selected or (entry.id if entry else None)
         name = (f"#{entry.row.index} {entry.role}" if entry.row else entry.role) if entry else ""
         counter = plan.config.counter if plan and self._show_tokens else None
         tokens_of = counter if isinstance(counter, BpeCounter) else None

@@ -66,8 +66,11 @@ class Choose(Message):
         self.place = place
 
 
-class ListCalls(Message):
-    """Show the list of the recording's calls."""
+@dataclass
+class ListRecords(Message):
+    """Close the open record, and show the screen that lists them all."""
+
+    module: str
 
 
 @dataclass

@@ -25,7 +25,6 @@ class RecordsScreen(BudgetScreen):
         "✂ is what a fit took from a call on its way."
     )
     BUDGET = "none"
-    LISTS_CALLS = True
     BINDINGS = [
         Binding("enter", "choose", "Open", tooltip="Open this call. Escape comes back here."),
         Binding("f", "follow", "Follow", tooltip="Open the newest call, and each new one in its place."),

@@ -9,7 +9,6 @@ from tally_engine.chat import Timeline
 from tally_engine.wording import plural
 from tally_screens.background import Background
 from tally_screens.budget_keys import BudgetScreen
-from tally_screens.cache import CacheScreen
 from tally_screens.drawing.columns import flowed
 from tally_screens.drawing.timeline import Chart, turn_events, turn_table
 from tally_screens.intents import Choose
@@ -30,7 +29,6 @@ class TimelineScreen(BudgetScreen):
         Binding("right", "move(1)", "Turn"),
         Binding("n", "event(1)", "Next event", tooltip="Go to the next jump, compaction or repeated result."),
         Binding("N", "event(-1)", "Previous event", show=False, tooltip="Go to the previous one."),
-        Binding("C", "cache", "Cache", tooltip="See how much of each turn a prompt cache would hold."),
         Binding("enter", "choose", "Segments", tooltip="See this turn's segments, at its largest arrival."),
     ]
 
@@ -67,9 +65,6 @@ class TimelineScreen(BudgetScreen):
         rows = [turn - 1 for turn in sorted(turn_events(self._timeline))] if self._timeline else []
         if not self._rows.move_to_next(rows, direction):
             self.say("There is no jump, compaction or repeated result.")
-
-    def action_cache(self) -> None:
-        self.app.push_screen(CacheScreen(self.snapshot))
 
     @on(Rows.Chosen)
     def action_choose(self) -> None:

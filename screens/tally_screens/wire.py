@@ -12,9 +12,8 @@ from tally_screens.widgets.text_pane import TextPane
 class WireScreen(BudgetScreen):
     ABOUT = "The whole input, rendered. Its count decides what fits, since the counts of its parts do not add up to it."
 
-    def __init__(self, snapshot: Snapshot, strategy: int = 0) -> None:
+    def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
-        self._strategy = strategy
         self._text = TextPane().add_class("pane")
 
     def panes(self) -> ComposeResult:
@@ -26,7 +25,7 @@ class WireScreen(BudgetScreen):
         if listing and listing.wire:
             data, title = listing.wire.rendered, f"Wire · {listing.wire.tokens:,} tokens"
         elif isinstance(subject, Packed) and subject.packings:
-            packing = subject.packings[self._strategy]
+            packing = next((each for each in subject.packings if each.select == self.selected), subject.packings[0])
             data, title = packing.rendered.encode(), f"Wire of {packing.select} · {packing.tokens:,} tokens"
         self._text.border_title = title
         self._text.show("wire", [Span(Tone.ENTERED, data)] if data else [])

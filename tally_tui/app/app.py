@@ -93,7 +93,9 @@ class TallyApp(App[str]):
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for binding in screen.commands() if isinstance(screen, SnapshotScreen) else ():
             run = partial(self.call_later, self.simulate_key, binding.key)
-            yield SystemCommand(binding.tooltip.removesuffix("."), f"Key: {self.get_key_display(binding)}", run)
+            yield SystemCommand(
+                f"{binding.description}: {binding.tooltip}", f"Key: {self.get_key_display(binding)}", run
+            )
         yield from (command for command in super().get_system_commands(screen) if command.title == "Theme")
 
     async def action_quit(self) -> None:
@@ -187,12 +189,9 @@ class TallyApp(App[str]):
         if place.get("record"):
             self.push_screen(screen_named("inspector")(replace(self.snapshot, listing=None, order=(), lost_rows=())))
 
-    def on_list_calls(self) -> None:
+    def on_list_records(self, intent: intents.ListRecords) -> None:
         self.on_choose(intents.Choose(record=None))
-        if self._lists_calls():
-            self.pop_screen()
-        else:
-            self._go_to([screen_named("records")])
+        self._go_to([screen_named(intent.module)])
 
     def on_open(self, intent: intents.Open) -> None:
         """The samples stay below, for Escape. Changes last until another one is opened."""
@@ -220,7 +219,9 @@ class TallyApp(App[str]):
             self.on_progressed(Progressed(0, 0))
 
     def _lists_calls(self) -> bool:
-        return any(isinstance(screen, SnapshotScreen) and screen.LISTS_CALLS for screen in self.screen_stack)
+        return any(
+            isinstance(screen, SnapshotScreen) and screen.tab.module == "records" for screen in self.screen_stack
+        )
 
     def _has_changed_kind(self) -> bool:
         """A file of one request becomes a list when it gains another, and a list may be overwritten by anything."""
@@ -233,12 +234,14 @@ class TallyApp(App[str]):
 
     def _go_home(self) -> None:
         """Until the inputs are read, their kind is not known, and the inspector stands in for their own screen."""
-        self._go_to(screens_for(self.snapshot))
+        screens = screens_for(self.snapshot)
+        if screens != [type(screen) for screen in self.screen_stack if isinstance(screen, SnapshotScreen)][:1]:
+            self._go_to(screens)
 
     def _go_to(self, screens: list[type[SnapshotScreen]]) -> None:
         home, *above = screens
         stand_in = next((screen for screen in self.screen_stack if isinstance(screen, SnapshotScreen)), None)
-        if stand_in is None or (isinstance(stand_in, home) and not above):
+        if stand_in is None:
             return
         while self.screen is not stand_in:
             self.pop_screen()

@@ -79,7 +79,7 @@ async def test_search_filter_and_sort_keep_the_selection(bot):
     async with opened() as terminal:
         await terminal.press("n", "n", "S")
         assert "refund-policy" in terminal.selected
-        assert "history" in terminal.lines[6]
+        assert "history" in terminal.lines[7]
         await terminal.press("d")
         assert "Segments 3 of 11 · dropped or cut · by size" in terminal.text
         await terminal.press("escape", "slash", *"AXLE")

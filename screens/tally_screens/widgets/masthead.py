@@ -1,9 +1,10 @@
-"""The top of every screen: the title, the budget and the banners."""
+"""The top of every screen: the title, the tabs, the budget and the banners."""
 
 from collections.abc import Iterator
 from typing import Literal
 
 from rich.text import Text
+from textual import events
 
 from tally_screens.drawing.budget import budget_bar, legend, settings, summary
 from tally_screens.drawing.columns import flowed, joined, plain, spread
@@ -11,7 +12,7 @@ from tally_screens.drawing.status import alarms, liveness, proof_badges, remarks
 from tally_screens.model.listing import Listing
 from tally_screens.model.snapshot import Snapshot
 from tally_screens.theming import palette_of
-from tally_screens.widgets.drawn import Drawn
+from tally_screens.widgets.drawn import Draw, Drawn
 from tally_screens.widgets.strips import wrapped
 
 #: How much of the budget a screen shows. A brief one spares two lines of a narrow terminal.
@@ -20,9 +21,13 @@ _MOST_LINES_A_BANNER = 3
 
 
 class Masthead(Drawn):
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, tabs: Draw) -> None:
         super().__init__()
-        self._budget = budget
+        self._budget, self._tabs = budget, tabs
+
+    async def on_click(self, event: events.Click) -> None:
+        if (action := event.style.meta.get("action")) and self.screen.is_active:
+            await self.screen.run_action(action)
 
     def show_snapshot(self, snapshot: Snapshot, progress: tuple[int, int] | None) -> None:
         self.show(lambda width: list(self._drawn(snapshot, progress, width)))
@@ -30,6 +35,7 @@ class Masthead(Drawn):
     def _drawn(self, snapshot: Snapshot, progress: tuple[int, int] | None, width: int) -> Iterator[Text]:
         palette, listing = palette_of(self.app), snapshot.listing
         yield title_line(snapshot, palette, width, liveness(snapshot, palette, progress))
+        yield from self._tabs(width)
         if listing and self._budget != "none":
             yield budget_bar(listing, palette, width)
             yield from self._figures(snapshot, listing, width)
