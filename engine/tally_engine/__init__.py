@@ -3,46 +3,51 @@
 The names in `__all__` are the public interface. Submodules are not.
 """
 
-from tally_engine.advice.explain import Explanation, explain
-from tally_engine.advice.fixes import Change, Fix, find_fixes
-from tally_engine.advice.sweep import sweep
-from tally_engine.assembly.config import FitConfig
-from tally_engine.assembly.fit import fit, fit_with
-from tally_engine.assembly.plan import Fitted, Plan, Row
-from tally_engine.assembly.prepared import Prepared, prepare
-from tally_engine.assembly.segment import Segment, middle, newest, oldest, pinned
-from tally_engine.assembly.trace import Cause, Decision, Loan
-from tally_engine.counters import COUNTER_NAMES, load_counter
-from tally_engine.counting.bpe import Piece
-from tally_engine.counting.bpe_counter import BpeCounter, cl100k, o200k
-from tally_engine.counting.cache import Progress
-from tally_engine.counting.counter import Counter
-from tally_engine.counting.estimate import estimate
-from tally_engine.counting.training import Training, train
-from tally_engine.counting.vocab import Vocab, unicode_version
-from tally_engine.errors import CannotFitError, ConfigError, FormatError, ReserveError, TallyError, TallyWarning
-from tally_engine.formats.digest import Digest, DigestRow, parse_digest
-from tally_engine.formats.report import PoolRow, Report, ReportRow, parse_report
-from tally_engine.formats.seal import seal_digest
-from tally_engine.formats.vocab_files import (
-    load_vocab,
-    parse_training,
-    parse_vocab,
-    render_training,
-    render_vocab,
-)
-from tally_engine.policy.comparing import suggested_preset, would_keep
-from tally_engine.policy.context import Context
-from tally_engine.policy.files import PRESETS, PolicyFile
-from tally_engine.policy.policy import Policy
-from tally_engine.policy.result import FitResult
-from tally_engine.policy.rule import Rule, When
-from tally_engine.policy.segment_set import SegmentSet
-from tally_engine.reading.segment_list import parse_segments
-from tally_engine.values import Action, Kind, Priority, PriorityName, Strategy, StrategyName
-from tally_engine.verification.checks import Check
-from tally_engine.verification.diff import ReportDiff, diff_reports
-from tally_engine.verification.verify import Verification, verify
+from typing import TYPE_CHECKING
+
+from tally_engine.lazy import defer_imports
+
+if TYPE_CHECKING or not defer_imports(__name__):
+    from tally_engine.advice.explain import Explanation, explain
+    from tally_engine.advice.fixes import Change, Fix, find_fixes
+    from tally_engine.advice.sweep import sweep
+    from tally_engine.assembly.config import FitConfig
+    from tally_engine.assembly.fit import fit, fit_with
+    from tally_engine.assembly.plan import Fitted, Plan, Row
+    from tally_engine.assembly.prepared import Prepared, prepare
+    from tally_engine.assembly.segment import Segment, middle, newest, oldest, pinned
+    from tally_engine.assembly.trace import Cause, Decision, Loan
+    from tally_engine.counters import COUNTER_NAMES, load_counter
+    from tally_engine.counting.bpe import Piece
+    from tally_engine.counting.bpe_counter import BpeCounter, cl100k, o200k
+    from tally_engine.counting.cache import Progress
+    from tally_engine.counting.counter import Counter
+    from tally_engine.counting.estimate import estimate
+    from tally_engine.counting.training import Training, train
+    from tally_engine.counting.vocab import Vocab, unicode_version
+    from tally_engine.errors import CannotFitError, ConfigError, FormatError, ReserveError, TallyError, TallyWarning
+    from tally_engine.formats.digest import Digest, DigestRow, parse_digest
+    from tally_engine.formats.report import PoolRow, Report, ReportRow, parse_report
+    from tally_engine.formats.seal import seal_digest
+    from tally_engine.formats.vocab_files import (
+        load_vocab,
+        parse_training,
+        parse_vocab,
+        render_training,
+        render_vocab,
+    )
+    from tally_engine.policy.comparing import suggested_preset, would_keep
+    from tally_engine.policy.context import Context
+    from tally_engine.policy.files import PRESETS, PolicyFile
+    from tally_engine.policy.policy import Policy
+    from tally_engine.policy.result import FitResult
+    from tally_engine.policy.rule import Rule, When
+    from tally_engine.policy.segment_set import SegmentSet
+    from tally_engine.reading.segment_list import parse_segments
+    from tally_engine.values import Action, Kind, Priority, PriorityName, Strategy, StrategyName
+    from tally_engine.verification.checks import Check
+    from tally_engine.verification.diff import ReportDiff, diff_reports
+    from tally_engine.verification.verify import Verification, verify
 
 __all__ = [
     "COUNTER_NAMES",

@@ -3,21 +3,26 @@
 The names in `__all__` are the public interface. Submodules are not.
 """
 
-from tally_engine.assembly.plan import Fitted
-from tally_engine.chat.conversation import Conversation, read_request
-from tally_engine.chat.costs.models import ErrorRates
-from tally_engine.chat.detect import FORMATS, count_messages, detect_format, split_records
-from tally_engine.chat.fitting import fit_request, fit_template
-from tally_engine.chat.local import for_local_model
-from tally_engine.chat.logs.reader import LOG_FORMATS, Log, LogReader, detect_log, read_log
-from tally_engine.chat.passages import passage
-from tally_engine.chat.records import RecordSize, record_sizes
-from tally_engine.chat.rows import Tag
-from tally_engine.chat.template import template_input
-from tally_engine.chat.transcript import Fault, Kind
-from tally_engine.chat.turns.prompt_cache import CachedTurn, Replay, compare_steps, replay
-from tally_engine.chat.turns.retelling import timeline
-from tally_engine.chat.turns.timeline import Arrival, Timeline, Turn
+from typing import TYPE_CHECKING
+
+from tally_engine.lazy import defer_imports
+
+if TYPE_CHECKING or not defer_imports(__name__):
+    from tally_engine.assembly.plan import Fitted
+    from tally_engine.chat.conversation import Conversation, read_request
+    from tally_engine.chat.costs.models import ErrorRates
+    from tally_engine.chat.detect import FORMATS, count_messages, detect_format, split_records
+    from tally_engine.chat.fitting import fit_request, fit_template
+    from tally_engine.chat.local import for_local_model
+    from tally_engine.chat.logs.reader import LOG_FORMATS, Log, LogReader, detect_log, read_log
+    from tally_engine.chat.passages import passage
+    from tally_engine.chat.records import RecordSize, record_sizes
+    from tally_engine.chat.rows import Tag
+    from tally_engine.chat.template import template_input
+    from tally_engine.chat.transcript import Fault, Kind
+    from tally_engine.chat.turns.prompt_cache import CachedTurn, Replay, compare_steps, replay
+    from tally_engine.chat.turns.retelling import timeline
+    from tally_engine.chat.turns.timeline import Arrival, Timeline, Turn
 
 __all__ = [
     "FORMATS",
