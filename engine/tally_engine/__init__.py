@@ -23,6 +23,7 @@ if TYPE_CHECKING or not defer_imports(__name__):
     from tally_engine.counting.cache import Progress
     from tally_engine.counting.counter import Counter
     from tally_engine.counting.estimate import estimate
+    from tally_engine.counting.stand_in import defer_tables
     from tally_engine.counting.training import Training, train
     from tally_engine.counting.vocab import Vocab, unicode_version
     from tally_engine.errors import CannotFitError, ConfigError, FormatError, ReserveError, TallyError, TallyWarning
@@ -98,6 +99,7 @@ __all__ = [
     "Vocab",
     "When",
     "cl100k",
+    "defer_tables",
     "diff_reports",
     "estimate",
     "explain",

@@ -1,5 +1,7 @@
 """The `tally` command. A command's module is imported only when it runs."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -8,7 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from tally_engine import TallyError
+from tally_engine import TallyError, defer_tables
 from tally_tui import __version__
 from tally_tui.commands.output import complain, drop_unwritten_output, hold_closed_streams
 
@@ -27,6 +29,8 @@ _COMMANDS = {
 _MODULE_OF = {name: module for commands in _COMMANDS.values() for name, module in commands.items()}
 #: Commands that came after the first release, and how each is used. A path of that name was meant before.
 _NEWER = {"policy": "show NAME", "proxy": "-o FILE"}
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 _EXAMPLES = """\b
 Examples:
@@ -117,9 +121,19 @@ def tally(ctx: click.Context) -> None:
         inspect.invoke(inspect.make_context("", [], parent=ctx))
 
 
+def _start_quickly() -> None:
+    """Only where the process is tally's own."""
+    defer_tables()
+    # Imports and parsing make many objects and few cycles, and a last search for them would only delay the exit.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Exit with 0 on success, and with 1 and one `error:` line on any failure."""
     hold_closed_streams()
+    if arguments is None:
+        _start_quickly()
     try:
         sys.exit(tally.main(arguments, prog_name="tally", standalone_mode=False) or 0)
     except click.ClickException as error:

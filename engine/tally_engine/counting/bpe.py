@@ -7,8 +7,10 @@ from functools import cached_property
 from itertools import accumulate, chain, pairwise
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from tally_engine.counting.rank_table import bundled_table
 from tally_engine.counting.splits import FindSplit, find_text_split, split_offsets
-from tally_engine.counting.vocab import PATTERNS, Vocab
+from tally_engine.counting.stand_in import StandIn, stand_in_for
+from tally_engine.counting.vocab import PATTERNS, Vocab, is_bundled
 from tally_engine.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -61,7 +63,7 @@ class Tokenizer:
 
     def __call__(self, data: bytes) -> int:
         if not self.vocab.specials and len(data) <= _CHUNK and (text := as_text(data)) is not None:
-            return self.weigh(self._encoding.encode_ordinary(text))
+            return self.weigh(self._encode_text(text))
         return sum(map(self.weigh, self._runs(data)))
 
     def weigh(self, tokens: list[int]) -> int:
@@ -69,7 +71,8 @@ class Tokenizer:
         return len(tokens)
 
     def encode(self, data: bytes) -> list[int]:
-        return [self._ids[place] for place in chain.from_iterable(self._runs(data))]
+        places = chain.from_iterable(self._runs(data))
+        return list(places) if is_bundled(self.vocab) else [self._ids[place] for place in places]
 
     def decode(self, ids: Iterable[int]) -> bytes:
         tokens = self.vocab.tokens
@@ -97,9 +100,10 @@ class Tokenizer:
                     yield Piece(stretch[start:stop], tokens)
                     start, tokens = stop, 0
 
-    def load(self) -> None:
-        """Build the tables now, so that threads do not each build their own."""
-        _ = self._encoding
+    def load(self, size: int) -> None:
+        """If so many bytes need the tables, build them now, so that threads do not each build their own."""
+        if self._stand_in is None or size > self._stand_in.work_left // 3:
+            _ = self._encoding
 
     def merge(self, piece: bytes) -> list[int]:
         """Merge bytes as one piece. No public call of tiktoken's does that for any bytes."""
@@ -130,11 +134,17 @@ class Tokenizer:
     @cached_property
     def reach(self) -> int:
         """More bytes than any token, literal or character has: what lies further off cannot matter."""
-        return max(map(len, self.vocab.tokens)) + 4
+        vocab = self.vocab
+        return (bundled_table(vocab.name).longest if is_bundled(vocab) else max(map(len, vocab.tokens))) + 4
 
     @cached_property
     def literals(self) -> tuple[bytes, ...]:
         return tuple(self.vocab.tokens[token_id] for token_id in self.vocab.specials)
+
+    def _encode_text(self, text: str) -> list[int]:
+        if self._stand_in is not None and (places := self._stand_in.encode(text)) is not None:
+            return places
+        return self._encoding.encode_ordinary(text)
 
     def _runs(self, data: bytes) -> Iterator[list[int]]:
         for stretch, is_special in self._stretches(data):
@@ -145,7 +155,7 @@ class Tokenizer:
             else:
                 for chunk in self._chunks(stretch, find_text_split):
                     if len(chunk) <= _LONGEST_SAFE_TEXT:
-                        yield self._encoding.encode_ordinary(chunk.decode())
+                        yield self._encode_text(chunk.decode())
                     else:
                         yield from map(self.merge, words(chunk.decode(), self.vocab.name))
 
@@ -164,7 +174,15 @@ class Tokenizer:
         return sorted(range(len(self.vocab)), key=self.vocab.ranks.__getitem__)
 
     @cached_property
+    def _stand_in(self) -> StandIn | None:
+        return stand_in_for(self.vocab)
+
+    @cached_property
     def _encoding(self) -> "tiktoken.Encoding":
+        vars(self)["_stand_in"] = None
+        return self._new_encoding()
+
+    def _new_encoding(self) -> "tiktoken.Encoding":
         return self._encoding_with(PATTERNS[self.vocab.name])
 
     @cached_property
@@ -174,7 +192,11 @@ class Tokenizer:
     def _encoding_with(self, pattern: str) -> "tiktoken.Encoding":
         import tiktoken
 
-        places = {self.vocab.tokens[token_id]: place for place, token_id in enumerate(self._ids)}
+        if is_bundled(self.vocab):
+            table = bundled_table(self.vocab.name)
+            places = dict(zip(table.tokens, table.ranks, strict=True))
+        else:
+            places = {self.vocab.tokens[token_id]: place for place, token_id in enumerate(self._ids)}
         return tiktoken.Encoding(self.vocab.name, pat_str=pattern, mergeable_ranks=places, special_tokens={})
 
     @cached_property

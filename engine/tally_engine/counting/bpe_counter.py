@@ -37,7 +37,7 @@ class BpeCounter(Counter):
         return list(self.count_bytes.pieces(to_bytes(text)))
 
     def count_each(self, texts: Sequence[bytes], advance: Advance = ignore_progress) -> list[int]:
-        self.count_bytes.load()
+        self.count_bytes.load(sum(map(len, texts)))
         return count_in_batches(self.count_bytes, texts, len, advance)
 
     def index(
@@ -51,7 +51,7 @@ class BpeCounter(Counter):
         # A literal that is not itself UTF-8 can make valid text invalid, which checkpoints cannot see.
         if len(data) < SMALLEST_INDEXED or any(as_text(literal) is None for literal in tokenizer.literals):
             return super().index(data, total, like, advance)
-        tokenizer.load()
+        tokenizer.load(len(data))
         return CheckpointIndex(tokenizer, data, like, advance)
 
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from tally_engine.errors import TallyError
+from tally_engine.counting.rank_table import bundled_table
 
 CL100K = "cl100k_base"
 O200K = "o200k_base"
 
-#: tiktoken's own pins of the unpacked rank tables.
+#: tiktoken's own pins of its `.tiktoken` files.
 BUNDLED_SHA256 = {
     CL100K: "223921b76ee99bde995b7ff738513eef100fb51d18c93597a113bcffe865b2a7",
     O200K: "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d",
@@ -60,20 +60,34 @@ class Vocab:
 
 
 class _BundledVocab(Vocab):
+    """Counting needs only its table, so its tokens are put in order when they are first asked for."""
+
+    def __getattr__(self, name: str) -> tuple[Any, ...]:
+        if name not in ("tokens", "ranks"):
+            raise AttributeError(name)
+        tokens = bundled_table(self.name).in_rank_order()
+        vars(self).update(tokens=tokens, ranks=tuple(range(len(tokens))))
+        return self.tokens if name == "tokens" else self.ranks
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or super().__eq__(other)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return bundled_vocab, (self.name,)
+        if is_bundled(self):
+            return bundled_vocab, (self.name,)
+        return _BundledVocab, (self.tokens, self.ranks, self.specials, self.name)
 
 
 @cache
 def bundled_vocab(name: str) -> Vocab:
-    import gzip
-    from binascii import a2b_base64
-    from hashlib import sha256
-    from importlib.resources import files
+    vocab = object.__new__(_BundledVocab)
+    vars(vocab).update(name=name, specials=())
+    return vocab
 
-    table = gzip.decompress((files(__package__) / "vocabularies" / f"{name}.tiktoken.gz").read_bytes())
-    if sha256(table).hexdigest() != BUNDLED_SHA256[name]:
-        raise TallyError(f"the bundled {name} vocabulary is damaged; install tally again")
-    # The hash vouches that the ranks count up from 0, so only the tokens need reading.
-    tokens = tuple(map(a2b_base64, table.split()[::2]))
-    return _BundledVocab(tokens, tuple(range(len(tokens))), name=name)
+
+def is_bundled(vocab: Vocab) -> bool:
+    """A copy that `dataclasses.replace` made has the same class, and may have other tokens."""
+    return vocab is bundled_vocab(vocab.name)

@@ -7,6 +7,7 @@ Weights are whole numbers, which makes a count the same on every machine. benchm
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from pkgutil import get_data
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from tally_engine.counting.batches import count_in_batches
@@ -71,15 +72,13 @@ class _WeightedTokenizer(Tokenizer):
     def _weights(self) -> bytes:
         import gzip
         import zlib
-        from importlib.resources import files
 
         try:
-            return gzip.decompress((files(__package__) / "vocabularies" / f"{self.table}.weights.gz").read_bytes())
+            return gzip.decompress(get_data(__package__, f"vocabularies/{self.table}.weights.gz") or b"")
         except (OSError, EOFError, zlib.error):
             raise TallyError(f"the bundled {self.table} weights are damaged; install tally again") from None
 
-    @cached_property
-    def _encoding(self) -> "tiktoken.Encoding":
+    def _new_encoding(self) -> "tiktoken.Encoding":
         # Shared, since building one takes longer than most counts.
         return o200k().count_bytes._encoding
 
@@ -96,7 +95,7 @@ class _WeightedCounter(Counter):
     count_bytes: _Estimator
 
     def count_each(self, texts: Sequence[bytes], advance: Advance = ignore_progress) -> list[int]:
-        self.count_bytes.tokenizer.load()
+        self.count_bytes.tokenizer.load(sum(map(len, texts)))
         return count_in_batches(self.count_bytes, texts, len, advance)
 
     def index(
@@ -109,7 +108,7 @@ class _WeightedCounter(Counter):
         if len(data) < SMALLEST_INDEXED:
             return super().index(data, total, like, advance)
         tokenizer = self.count_bytes.tokenizer
-        tokenizer.load()
+        tokenizer.load(len(data))
         earlier = like.weights if isinstance(like, _RoundedIndex) else None
         return _RoundedIndex(self.count_bytes, CheckpointIndex(tokenizer, data, earlier, advance))
 

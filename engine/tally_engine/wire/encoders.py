@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 
 from tally_engine.counting.bpe_counter import BpeCounter
 from tally_engine.counting.counter import Counter
-from tally_engine.counting.vocab import BUNDLED_SHA256, bundled_vocab
+from tally_engine.counting.vocab import BUNDLED_SHA256, is_bundled
 from tally_engine.formats.vocab_files import render_vocab
 
 
@@ -24,6 +24,6 @@ def tokenizer_sha256(counter: Counter) -> str | None:
     if not isinstance(counter, BpeCounter):
         return getattr(counter, "sha256", None)
     vocab = counter.vocab
-    if vocab is bundled_vocab(vocab.name):
+    if is_bundled(vocab):
         return BUNDLED_SHA256[vocab.name]
     return sha256(render_vocab(vocab).encode()).hexdigest()

@@ -172,9 +172,9 @@ def _row_matching(key: str, name: str, rest: str = "") -> str | None:
 @cache
 def table() -> dict[str, dict[str, Any]]:
     import tomllib
-    from importlib.resources import files
+    from pkgutil import get_data
 
-    return tomllib.loads((files(__package__) / "models.toml").read_text(encoding="utf-8"))
+    return tomllib.loads((get_data(__package__, "models.toml") or b"").decode())
 
 
 @cache

@@ -1,8 +1,8 @@
 """How many pages a PDF has, and about how much text."""
 
 import io
-import logging
 import re
+from functools import cache
 
 from tally_engine.chat.transcript import Pages
 
@@ -11,13 +11,19 @@ _SAMPLED_PAGES = 5
 _BYTES_PER_TOKEN = 4
 _PAGE = re.compile(rb"/Type\s*/Page\b")
 
-# pypdf logs each flaw that it repairs, which would be printed over the screen.
-logging.getLogger("pypdf").addHandler(logging.NullHandler())
+
+@cache
+def _silence_pypdf() -> None:
+    """It logs each flaw that it repairs, which would be printed over the screen."""
+    import logging
+
+    logging.getLogger("pypdf").addHandler(logging.NullHandler())
 
 
 def pdf_pages(data: bytes) -> Pages:
     from pypdf import PdfReader
 
+    _silence_pypdf()
     number = 0
     try:
         pages = PdfReader(io.BytesIO(data)).pages
