@@ -22,6 +22,10 @@ class Memory:
         self._old: dict[Hashable, Any] = {}
         self._young_bytes = 0
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts empty."""
+        return Memory, (2 * self._half,)
+
     def get(self, key: Hashable, size: int) -> Any:
         """The value under `key`, or None. `size` is the bytes of text that remembering it keeps alive."""
         value = self._young.get(key)
@@ -48,6 +52,9 @@ class Memory:
 
 
 class _NoMemory(Memory):
+    def __reduce__(self) -> Any:
+        return "NO_MEMORY"
+
     def put(self, key: Hashable, value: object, size: int) -> None:
         pass
 

@@ -11,6 +11,8 @@ if TYPE_CHECKING or not defer_imports(__name__):
     from tally_engine.assembly.plan import Fitted
     from tally_engine.chat.conversation import Conversation, read_request
     from tally_engine.chat.costs.models import ErrorRates
+    from tally_engine.chat.costs.prices import Cost, cost_of
+    from tally_engine.chat.costs.usage import Usage
     from tally_engine.chat.detect import FORMATS, count_messages, detect_format, split_records
     from tally_engine.chat.fitting import fit_request, fit_template
     from tally_engine.chat.local import for_local_model
@@ -30,6 +32,7 @@ __all__ = [
     "Arrival",
     "CachedTurn",
     "Conversation",
+    "Cost",
     "ErrorRates",
     "Fault",
     "Fitted",
@@ -41,7 +44,9 @@ __all__ = [
     "Tag",
     "Timeline",
     "Turn",
+    "Usage",
     "compare_steps",
+    "cost_of",
     "count_messages",
     "detect_format",
     "detect_log",

@@ -11,7 +11,7 @@ from tally_engine.assembly.plan import Fitted, Plan
 from tally_engine.assembly.prepared import Prepared
 from tally_engine.assembly.segment import Segment
 from tally_engine.chat.costs.accuracy import error_of, reasons_for_estimate
-from tally_engine.chat.costs.catalog import listed_cost, listed_window
+from tally_engine.chat.costs.catalog import listed_window
 from tally_engine.chat.costs.meter import Meter
 from tally_engine.chat.costs.models import (
     EarlierReasoning,
@@ -22,6 +22,8 @@ from tally_engine.chat.costs.models import (
     facts_for,
     facts_for_request,
 )
+from tally_engine.chat.costs.prices import cost_of
+from tally_engine.chat.costs.usage import Usage
 from tally_engine.chat.detect import dialect_for
 from tally_engine.chat.json_values import path_name
 from tally_engine.chat.links import with_needs
@@ -137,7 +139,8 @@ class Conversation:
     def cost(self, tokens: int) -> Decimal | None:
         """The list price of so many uncached input tokens in US dollars, if it is known."""
         check_whole("the number of tokens", tokens)
-        return None if self.model is None else listed_cost(self.model, tokens)
+        cost = cost_of(self.model, Usage(tokens))
+        return None if cost is None else cost.input
 
     def config(
         self,

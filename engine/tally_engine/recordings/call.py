@@ -4,19 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-
-class Usage(NamedTuple):
-    """The tokens that the provider billed. No token is in two of these."""
-
-    input: int = 0
-    cache_write: int = 0
-    cache_read: int = 0
-    output: int = 0
-
-    @property
-    def prompt(self) -> int:
-        """All that was sent, cached or not."""
-        return self.input + self.cache_write + self.cache_read
+from tally_engine.chat.costs.usage import Usage as Usage
 
 
 class FitSummary(NamedTuple):

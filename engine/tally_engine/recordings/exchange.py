@@ -8,10 +8,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
+from tally_engine.chat.costs.usage import Usage, usage_of
 from tally_engine.chat.detect import detect_format
 from tally_engine.chat.dialects import anthropic, bedrock, gemini, openai_chat, responses
 from tally_engine.errors import FormatError
-from tally_engine.recordings.call import Usage
 from tally_engine.recordings.capture import parse_json
 from tally_engine.stream.sse import SseDecoder, looks_like_sse
 
@@ -98,36 +98,6 @@ def read_response(response: Any) -> tuple[str | None, Usage | None]:
                 # A stream tells its figures in several events, and the later ones are totals.
                 figures |= {key: value for key, value in told.items() if value or key not in figures}
     return model, usage_of(figures)
-
-
-def usage_of(told: dict[str, Any]) -> Usage | None:
-    """Any provider's usage object. Some count cached tokens inside the input, and some beside it."""
-    figures = _flat(told)
-
-    def first(*names: str) -> int:
-        return next((figures[name] for name in names if figures.get(name)), 0)
-
-    read = first("cachereadinputtokens", "cachedtokens", "cachedcontenttokencount", "promptcachehittokens")
-    written = first("cachecreationinputtokens", "cachewriteinputtokens", "cachewritetokens")
-    output = first("completiontokens", "outputtokens", "candidatestokencount", "evalcount")
-    output += first("thoughtstokencount")
-    whole = first("prompttokens", "prompttokencount", "promptevalcount")
-    if not whole and "input_tokens_details" in told:
-        whole = first("inputtokens")
-    usage = Usage(max(whole - read - written, 0) if whole else first("inputtokens"), written, read, output)
-    return usage if any(usage) else None
-
-
-def _flat(told: dict[str, Any]) -> dict[str, int]:
-    """The counts, with those of the input's details, under names that are the same in snake and camel case."""
-    details = (told.get(key) for key in ("prompt_tokens_details", "input_tokens_details"))
-    return {
-        str(key).replace("_", "").lower(): value
-        for table in (*details, told)
-        if isinstance(table, dict)
-        for key, value in table.items()
-        if type(value) is int and value > 0
-    }
 
 
 def _endpoint(url: str) -> tuple[str | None, str, str | None] | None:

@@ -9,7 +9,7 @@ from tally_engine.chat.conversation import Conversation
 from tally_engine.chat.logs.reader import Log, LoggedCall
 from tally_engine.chat.turns.timeline import Timeline
 from tally_engine.counting.cache import Progress
-from tally_engine.recordings.call import Call, Damaged, Usage
+from tally_engine.recordings.call import Call, Damaged
 from tally_engine.recordings.formats.format import time_of
 from tally_engine.recordings.recording import CallSummary, Recording
 
@@ -43,9 +43,9 @@ class LoggedRecording(Recording):
 
     def calls(self) -> Iterator[Call]:
         for summary in self._summaries:
-            opened, usage = self.conversation(summary.number), Usage(summary.billed) if summary.billed else None
+            opened = self.conversation(summary.number)
             request, caveat = opened._source.request().json, "A log lacks the system prompt and the tools."
-            yield Call(request, summary.place, opened.format, opened.model, summary.time, usage, caveat=caveat)
+            yield Call(request, summary.place, opened.format, opened.model, summary.time, summary.usage, caveat=caveat)
 
     @cached_property
     def _summaries(self) -> tuple[CallSummary, ...]:
@@ -66,6 +66,7 @@ class LoggedRecording(Recording):
                     turn.tokens,
                     window=windows[key],
                     billed=turn.provider_tokens,
+                    usage=call.charges[0].usage if call.charges else None,
                     prompt=call.prompt,
                 )
             )

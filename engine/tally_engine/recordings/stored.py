@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tally_engine.chat.conversation import Conversation, build_conversation
 from tally_engine.chat.detect import count_messages, dialect_for
@@ -52,6 +52,12 @@ class Store:
         self._windows: dict[tuple[str, str | None], int] = {}
         self._joining = threading.Lock()
         self._joined: tuple[list[int], Joiner] = [], Joiner()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in ("_joining", "_joined")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _joining=threading.Lock(), _joined=([], Joiner()))
 
     def add(self, entries: Iterable[Entry], *, by_time: bool = False) -> None:
         new: list[_Stored] = []

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tally_engine.chat.costs.usage import Charge, Usage, count_in
 from tally_engine.chat.dialects import responses
 from tally_engine.chat.json_values import Object, Path, check_depth, first_number, objects, optional, required
 from tally_engine.chat.logs.thread import Draft, Provider, Thread
@@ -71,7 +72,7 @@ class Records:
             self._awaits_count = self._replying = True
             self._counted_early = self._early_count is not None
             if self._early_count is not None:
-                thread.report(self._early_count)
+                thread.report(self._early_count, (thread.stray_charges.pop(),))
             self._early_count = None
         elif speaker is Speaker.TOOL:
             # The versions that count early also write each of several calls with its result.
@@ -111,10 +112,17 @@ class Records:
         if not tokens or usage == self._usage:
             return
         self._usage = usage
+        read = min(tokens, count_in(last, "cached_input_tokens"))
+        written = min(tokens - read, count_in(last, "cache_write_input_tokens"))
+        # Codex counts reasoning inside the output.
+        charge = Charge(
+            self._thread.model, Usage(tokens - read - written, written, read, count_in(last, "output_tokens"))
+        )
         if self._awaits_count:
-            self._thread.report(tokens)
+            self._thread.report(tokens, (charge,))
         else:
             self._early_count = tokens
+            self._thread.stray_charges.append(charge)
         self._end_call()
 
     def _take_window(self, owner: Object, path: Path) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
+from tally_engine.chat.costs.usage import Charge, Usage, count_in
 from tally_engine.chat.dialects import gemini
 from tally_engine.chat.json_values import Object, check_depth, expect, first_number, objects, optional, required
 from tally_engine.chat.logs.thread import Draft, Provider, Thread
@@ -76,7 +77,7 @@ class Records:
                 self._reply = name
             self._before[name], self._last = thread.tip, name
         if tokens and name == self._reply:
-            thread.report(tokens)
+            thread.report(tokens, (Charge(thread.model, _usage(message["tokens"])),))
         if name != self._last:
             return
         if is_reply:
@@ -103,6 +104,14 @@ class Records:
         for message in messages:
             # A reply without a count was made up for a summary.
             self._take_message(message, line, was_called=message.get("id") in known or not message.get("tokens"))
+
+
+def _usage(told: Object) -> Usage:
+    """The input includes what was cached, and thoughts are billed as output."""
+    whole, cached, tool, output, thoughts = (
+        count_in(told, key) for key in ("input", "cached", "tool", "output", "thoughts")
+    )
+    return Usage(max(whole - cached, 0) + tool, 0, cached, output + thoughts)
 
 
 def _answer(part: Object) -> str:

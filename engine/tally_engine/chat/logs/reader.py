@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from types import MappingProxyType
 from typing import NamedTuple, Protocol
 
 from tally_engine.chat.conversation import Conversation
@@ -93,6 +92,8 @@ class Log:
     held: int
     #: The calls of all its conversations, in the order of the file.
     _calls: tuple[LoggedCall, ...] = field(default=(), repr=False)
+    #: The folder in which the agent was started, if the log names it.
+    project: str | None = None
 
     def conversation(self, turn: int | None = None) -> Conversation:
         """The input of one model call, counted from 1. The default is the last."""
@@ -139,6 +140,7 @@ class LogReader:
         self._format = format
         self._thread = partial(Thread, model=model, counter=counter)
         self._records: _Records | None = None
+        self._project: str | None = None
         self._lines = Lines()
         #: The main thread comes first. A thread has no timeline if it has changed since the last `Log`.
         self._timelines: dict[Thread, Timeline | None] = {}
@@ -189,6 +191,7 @@ class LogReader:
         except FormatError as error:
             self._damaged.append(Damage(number, error.cause))
             return
+        self._project = self._project or _project_of(record)
         if isinstance(taken, Thread):
             self._timelines[taken] = None
             turn = len(taken.calls)
@@ -210,9 +213,9 @@ class LogReader:
         self._timelines.update(timelines)
         spoken = [timeline for thread, timeline in timelines.items() if thread.calls or thread.drafts]
         main, *sides = spoken or list(timelines.values())[:1] or [self._thread("main", self._provider).timeline()]
-        unknown_types = MappingProxyType(dict(self._unknown))
         calls = tuple(LoggedCall(timelines[thread], turn, time) for (thread, turn), time in self._calls.items())
-        return Log(self._format, main, tuple(sides), tuple(self._damaged), unknown_types, self._lines.held, calls)
+        damaged, unknown_types = tuple(self._damaged), dict(self._unknown)
+        return Log(self._format, main, tuple(sides), damaged, unknown_types, self._lines.held, calls, self._project)
 
     @property
     def _provider(self) -> Provider:
@@ -221,3 +224,10 @@ class LogReader:
 
 def _format_of(record: Object) -> str | None:
     return next((name for name, format in _FORMATS.items() if format.recognizes(record)), None)
+
+
+def _project_of(record: Object) -> str | None:
+    match record:
+        case {"cwd": str(folder)} | {"payload": {"cwd": str(folder)}}:
+            return folder
+    return None

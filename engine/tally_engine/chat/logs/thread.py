@@ -1,7 +1,7 @@
 """One conversation of a log while it is read: what the model has been sent, and what has come since."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from operator import getitem
@@ -10,12 +10,13 @@ from typing import Any
 from tally_engine.assembly.segment import Segment
 from tally_engine.chat.conversation import Conversation, counting_for
 from tally_engine.chat.costs.meter import Meter
+from tally_engine.chat.costs.usage import Charge
 from tally_engine.chat.editing import edited
 from tally_engine.chat.json_values import Object, Path
 from tally_engine.chat.records import PREVIEW_CHARACTERS
 from tally_engine.chat.rows import measured
 from tally_engine.chat.transcript import Dialect, Kind, Message, Part, Transcript
-from tally_engine.chat.turns.calls import Call, Setting, conversation_of
+from tally_engine.chat.turns.calls import Call, Setting, ToolCall, conversation_of
 from tally_engine.chat.turns.entries import Entry, lineage
 from tally_engine.chat.turns.known_counts import knowing
 from tally_engine.chat.turns.recorder import Recorder
@@ -56,6 +57,8 @@ class Thread:
         #: The model that the log last named, and the window that it states.
         self.model: str | None = None
         self.window: int | None = None
+        #: What was billed for calls of which the log shows nothing else.
+        self.stray_charges: list[Charge] = []
         self._provider = provider
         self._chosen_model = model
         self._counter = counter
@@ -92,6 +95,7 @@ class Thread:
     def go_back(self, to: Draft) -> None:
         """Forget the messages after one."""
         if to.value is None:
+            self._note_unsent_reply()
             self._sent, self.drafts = to, []
         elif to in self.drafts:
             del self.drafts[self.drafts.index(to) + 1 :]
@@ -111,15 +115,22 @@ class Thread:
             assert draft.value is not None
             draft.entry, draft.value = self._entry(draft.value, meter), None
             self._sent = draft
+        entries = [draft.entry for draft in self.drafts if draft.entry]
+        self._note_reply(
+            ToolCall(part.name or "", row.data)
+            for entry in entries
+            for part, row in zip(entry.message.parts, entry.segments, strict=True)
+            if part.kind is Kind.TOOL_CALL
+        )
         self.drafts = []
         self.calls.append(Call(setting, self._sent.entry, None, self._compacted, line, self._prompt))
         self._compacted = False
 
-    def report(self, tokens: int) -> None:
-        """The provider's count for the last call. The window may have become known with it."""
+    def report(self, tokens: int, charges: tuple[Charge, ...]) -> None:
+        """The provider's count and bill for the last call. The window may have become known with it."""
         call, window = self.calls[-1], self._stated_window()
         setting = call.setting if call.setting.window == window else replace(call.setting, window=window)
-        self.calls[-1] = replace(call, provider_tokens=tokens, setting=setting)
+        self.calls[-1] = replace(call, provider_tokens=tokens, setting=setting, charges=charges)
 
     def count(self) -> None:
         """Counts the new texts together, which lets the counter use threads."""
@@ -130,13 +141,26 @@ class Thread:
 
     def timeline(self) -> Timeline:
         self.count()
+        self._note_unsent_reply()
         self._recorder.catch_up(self.calls)
         whole = partial(_whole, self._setting(), self._provider.key, self._sent.entry, _packed(self._unsent()))
-        return self._recorder.timeline(self.name, whole, len(self._compacted_results | self._unsent_results()))
+        unsent = len(self._compacted_results | self._unsent_results())
+        return self._recorder.timeline(self.name, whole, unsent, tuple(self.stray_charges))
+
+    def _note_reply(self, calls: Iterable[ToolCall]) -> None:
+        """After a compaction, the calls among the drafts are old ones that it kept."""
+        if self.calls and not self._compacted and (reply := tuple(calls)) and reply != self.calls[-1].reply:
+            self.calls[-1] = replace(self.calls[-1], reply=reply)
+
+    def _note_unsent_reply(self) -> None:
+        calls = (part for part in self._unsent_parts() if part.kind is Kind.TOOL_CALL)
+        self._note_reply(ToolCall(part.name or "", to_bytes(part.text)) for part in calls)
 
     def _unsent_results(self) -> set[str]:
-        parts = (part for value in self._unsent() for part in self._provider.read_message(value, ()).parts)
-        return {part.call_id for part in parts if part.call_id is not None and part.kind is not Kind.TOOL_CALL}
+        return {p.call_id for p in self._unsent_parts() if p.call_id is not None and p.kind is not Kind.TOOL_CALL}
+
+    def _unsent_parts(self) -> Iterable[Part]:
+        return (part for value in self._unsent() for part in self._provider.read_message(value, ()).parts)
 
     def _unsent(self) -> list[Object]:
         return [draft.value for draft in self.drafts if draft.value is not None]

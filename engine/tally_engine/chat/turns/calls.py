@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from tally_engine.chat.conversation import Conversation, Known, build_conversation
 from tally_engine.chat.costs.accuracy import telling
+from tally_engine.chat.costs.usage import Charge
 from tally_engine.chat.objects import Document
 from tally_engine.chat.rounds import Outline, outline
 from tally_engine.chat.transcript import Dialect, Message, Speaker, Transcript
@@ -28,6 +29,11 @@ class Setting:
     window: int | None = None
 
 
+class ToolCall(NamedTuple):
+    name: str
+    arguments: bytes
+
+
 @dataclass(frozen=True, slots=True)
 class Call:
     setting: Setting
@@ -42,6 +48,10 @@ class Call:
     prompt: str = ""
     #: Gives its input, if that was recorded as a request of its own.
     opened: Callable[[], Conversation] | None = None
+    #: In a log, what it was billed. The first is the model's own, and others are for work that the provider added.
+    charges: tuple[Charge, ...] = ()
+    #: In a log, the tools that its reply called.
+    reply: tuple[ToolCall, ...] = ()
 
 
 class _Walk(NamedTuple):

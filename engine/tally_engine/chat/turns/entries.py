@@ -1,6 +1,6 @@
 """Messages linked to the ones before them, so that thousands of turns share one history."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tally_engine.assembly.segment import Segment
@@ -34,3 +34,15 @@ def lineage(last: Entry | None, since: Entry | None = None) -> list[Entry]:
 def continues(last: Entry | None, entries: Sequence[Entry], since: Entry | None) -> bool:
     """Whether `entries`, which is `lineage(last, since)`, came after `since`."""
     return since is not None and (entries[0].previous if entries else last) is since
+
+
+def oldest_first(lasts: Iterable[Entry | None]) -> list[Entry]:
+    """Every entry that leads up to one of these, each once and after the one before it."""
+    found: dict[Entry, None] = {}
+    for entry in lasts:
+        new = []
+        while entry is not None and entry not in found:
+            new.append(entry)
+            entry = entry.previous
+        found.update(dict.fromkeys(reversed(new)))
+    return list(found)

@@ -2,12 +2,12 @@
 
 from collections import Counter as Multiset
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from types import MappingProxyType
 from typing import NamedTuple
 
 from tally_engine.assembly.segment import Segment
 from tally_engine.chat.conversation import Conversation, counting_for, drops_reasoning
 from tally_engine.chat.costs.meter import Meter
+from tally_engine.chat.costs.usage import Charge
 from tally_engine.chat.rounds import INSTRUCTIONS
 from tally_engine.chat.rows import tags_of
 from tally_engine.chat.transcript import Kind, Message
@@ -61,9 +61,11 @@ class Recorder:
             self._calls.append(call)
             self._turns.append(self._turn(call, number))
 
-    def timeline(self, name: str, whole: Callable[[], Conversation], unsent_results: int = 0) -> Timeline:
+    def timeline(
+        self, name: str, whole: Callable[[], Conversation], unsent_results: int = 0, strays: tuple[Charge, ...] = ()
+    ) -> Timeline:
         turns, repeats, calls = tuple(self._turns), tuple(self._repeats), tuple(self._calls)
-        return Timeline(name, turns, repeats, unsent_results, calls, whole, self._walker)
+        return Timeline(name, turns, repeats, unsent_results, calls, whole, self._walker, strays)
 
     def _added_up(self, call: Call, number: int) -> _Sums:
         before = self._calls[-1].last if self._calls else None
@@ -125,8 +127,8 @@ class Recorder:
         return Turn(
             number=number,
             counted=counted,
-            by_kind=MappingProxyType({kind: by_kind[kind] for kind in Kind if by_kind.get(kind, 0) > 0}),
-            by_tool=MappingProxyType(dict(by_tool)),
+            by_kind={kind: by_kind[kind] for kind in Kind if by_kind.get(kind, 0) > 0},
+            by_tool=dict(by_tool),
             provider_tokens=call.provider_tokens,
             compacted=call.compacted,
             added=sums.added,

@@ -27,7 +27,7 @@ def timeline(conversation: Conversation, progress: Progress | None = None) -> Ti
     counts.update(zip(texts, source.counter.count_each(texts), strict=True))
     recorder = Recorder(counts, in_a_log=False)
     recorder.catch_up(calls_of(conversation, list(entries_of(conversation)), counts))
-    return recorder.timeline("main", lambda: conversation)
+    return recorder.timeline("main", partial(_itself, conversation))
 
 
 def calls_of(conversation: Conversation, entries: Sequence[Entry], counts: Mapping[bytes, int]) -> list[Call]:
@@ -67,6 +67,11 @@ def entries_of(conversation: Conversation) -> Iterator[Entry]:
         answers = [by_path[calls[part.path].path] if part.path in calls else None for part in message.parts]
         entry = Entry(entry, message, rows[start:stop], answers)
         yield entry
+
+
+def _itself(conversation: Conversation) -> Conversation:
+    """Unlike a lambda, it can be pickled."""
+    return conversation
 
 
 def _unplaced(row: Segment) -> Segment:

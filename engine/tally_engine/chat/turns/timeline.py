@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tally_engine.chat.conversation import Conversation
+from tally_engine.chat.costs.usage import Charge
 from tally_engine.chat.transcript import Kind
 from tally_engine.chat.turns.calls import Call, Walker, conversation_at
+from tally_engine.chat.turns.entries import oldest_first
 from tally_engine.errors import ConfigError
 from tally_engine.values import check_whole
 
@@ -82,6 +84,15 @@ class Timeline:
     _calls: tuple[Call, ...] = field(repr=False)
     _whole: Callable[[], Conversation] = field(repr=False)
     _walker: Walker = field(repr=False)
+    #: What a log was billed for calls that are no turn.
+    _stray_charges: tuple[Charge, ...] = field(default=(), repr=False)
+
+    def __getstate__(self) -> tuple[object, dict[str, Any]]:
+        # Pickle recurses from each message to the one before, unless it has met that one already.
+        return oldest_first(call.last for call in self._calls), vars(self)
+
+    def __setstate__(self, state: tuple[object, dict[str, Any]]) -> None:
+        vars(self).update(state[1])
 
     @property
     def compactions(self) -> tuple[int, ...]:

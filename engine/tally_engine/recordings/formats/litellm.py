@@ -2,9 +2,10 @@
 
 from functools import partial
 
+from tally_engine.chat.costs.usage import usage_of
 from tally_engine.chat.json_values import Object
 from tally_engine.recordings.call import Call, Entry, Skipped
-from tally_engine.recordings.exchange import read_response, usage_of
+from tally_engine.recordings.exchange import read_response
 from tally_engine.recordings.formats.format import Format, JsonEntries, count_of, name_of, table, time_of, unquoted
 from tally_engine.recordings.head import Head
 

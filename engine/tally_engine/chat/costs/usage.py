@@ -1,0 +1,70 @@
+"""What a provider says that it billed."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+
+class Usage(NamedTuple):
+    """The tokens that the provider billed. No token is in two of these."""
+
+    input: int = 0
+    cache_write: int = 0
+    cache_read: int = 0
+    output: int = 0
+
+    @property
+    def prompt(self) -> int:
+        """All that was sent, cached or not."""
+        return self.input + self.cache_write + self.cache_read
+
+
+class Charge(NamedTuple):
+    """One line of a bill: the tokens, and all else that decides their price."""
+
+    model: str | None
+    usage: Usage
+    #: The part of the cache writes that is kept for an hour, which costs more.
+    hour_write: int = 0
+    searches: int = 0
+    #: Such as `("speed", "fast")`, where the call was not at the standard rate.
+    terms: tuple[tuple[str, str], ...] = ()
+
+
+def total_usage(usages: Iterable[Usage]) -> Usage:
+    return Usage(*map(sum, zip(*usages, strict=True)))
+
+
+def usage_of(told: dict[str, Any]) -> Usage | None:
+    """Any provider's usage object. Some count cached tokens inside the input, and some beside it."""
+    figures = _flat(told)
+
+    def first(*names: str) -> int:
+        return next((figures[name] for name in names if figures.get(name)), 0)
+
+    read = first("cachereadinputtokens", "cachedtokens", "cachedcontenttokencount", "promptcachehittokens")
+    written = first("cachecreationinputtokens", "cachewriteinputtokens", "cachewritetokens")
+    output = first("completiontokens", "outputtokens", "candidatestokencount", "evalcount")
+    output += first("thoughtstokencount")
+    whole = first("prompttokens", "prompttokencount", "promptevalcount")
+    if not whole and "input_tokens_details" in told:
+        whole = first("inputtokens")
+    usage = Usage(max(whole - read - written, 0) if whole else first("inputtokens"), written, read, output)
+    return usage if any(usage) else None
+
+
+def count_in(told: object, key: str) -> int:
+    """A figure of a usage object. One that is missing or no count is 0."""
+    value = told.get(key) if isinstance(told, dict) else None
+    return value if type(value) is int and value > 0 else 0
+
+
+def _flat(told: dict[str, Any]) -> dict[str, int]:
+    """The counts, with those of the input's details, under names that are the same in snake and camel case."""
+    details = (told.get(key) for key in ("prompt_tokens_details", "input_tokens_details"))
+    return {
+        str(key).replace("_", "").lower(): value
+        for table in (*details, told)
+        if isinstance(table, dict)
+        for key, value in table.items()
+        if type(value) is int and value > 0
+    }
