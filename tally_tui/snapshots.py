@@ -6,14 +6,16 @@ from dataclasses import dataclass, field, replace
 import tally_engine as tally
 from tally_engine import Progress
 from tally_engine.reading import InputError
+from tally_screens.model.changes import Side
 from tally_screens.model.listing import Comparison, Listing, widths
 from tally_screens.model.snapshot import Proof, Snapshot
 from tally_screens.model.view import Sort, View, search
 from tally_screens.model.whatif import NO_CHANGES
 from tally_tui.facts import assumptions, facts, notes
+from tally_tui.inputs.comparing import diff_report_files, open_call
 from tally_tui.inputs.invocation import Invocation
-from tally_tui.inputs.load import Inputs
-from tally_tui.inputs.proof import read_proof, read_report
+from tally_tui.inputs.load import Inputs, Loader
+from tally_tui.inputs.proof import read_proof
 from tally_tui.session import Session
 from tally_tui.subjects import Subjects
 
@@ -42,6 +44,8 @@ class Snapshots:
         self._answered: Request | None = None
         self._proof = Proof()
         self._subjects = Subjects(session)
+        self._old_loader = Loader(session.disk)
+        self._old_call: Side | None = None
         self._found: tuple[object, Sequence[int]] = None, ()
 
     def take(self, request: Request, progress: Progress | None = None) -> Snapshot:
@@ -63,6 +67,8 @@ class Snapshots:
         if last is None or (last.reading, last.invocation) != (request.reading, request.invocation):
             inputs = session.reload(request.invocation, progress)
             self._proof = replace(read_proof(inputs.proof, session.disk), named=inputs.names_proof)
+            old = request.invocation.old_call
+            self._old_call = Side.of(old.paths[0], open_call(old, self._old_loader)) if old else None
         snapshot = self._of_inputs(request, progress) if session.inputs.sources else self._of_files()
         self._answered = request
         return self._viewed(_warmed(replace(snapshot, is_read=True)), request.view)
@@ -79,6 +85,7 @@ class Snapshots:
             config=config,
             proof=self._proof,
             chat_state=inputs.chat_state,
+            old_call=self._old_call,
             budget_is_given=_gives_budget(inputs, request),
             notes=tuple(notes(session, None)),
             assumptions=tuple(assumptions(inputs.chat_state)),
@@ -119,8 +126,8 @@ class Snapshots:
             cause = f"{proof.names['report']}: line {fault.line}: {fault.stated}" if fault else None
             return Snapshot(inputs.title, self.latest.listing, proof=proof, stale=cause)
         listing, diff = Listing(result.report), None
-        if path := self.session.invocation.old_report:
-            diff = tally.diff_reports(read_report(path, self.session.disk), result.report)
+        if self.session.invocation.old_report:
+            diff = diff_report_files(self.session.invocation, self.session.disk)
         return Snapshot(inputs.title, listing, recent=self._since_latest(listing), proof=proof, diff=diff)
 
     def _viewed(self, snapshot: Snapshot, view: View) -> Snapshot:

@@ -38,6 +38,11 @@ def _has_calls(snapshot: Snapshot) -> bool:
     return bool(state and (state.log or state.records > 1 or state.opens_as_list))
 
 
+def _has_other_call(snapshot: Snapshot) -> bool:
+    state = snapshot.chat_state
+    return bool(state and state.conversation and (snapshot.old_call or state.log or state.records > 1))
+
+
 def _has_wire(snapshot: Snapshot) -> bool:
     return isinstance(snapshot.subject, Packed) or bool(snapshot.listing and snapshot.listing.wire)
 
@@ -55,6 +60,7 @@ TABS = (
     Tab("I", "Stream", "stream", _is(Streamed), "Step through the stream's tool calls."),
     Tab("I", "Differences", "diff", lambda snapshot: snapshot.diff is not None, "Compare the two reports."),
     Tab("T", "Timeline", "timeline", _has_turns, "See the context grow, turn by turn."),
+    Tab("D", "Changes", "changes", _has_other_call, "Compare this call with the one before, by its text."),
     Tab("l", "Largest", "largest", _has_plan, "See what eats the budget, and duplicates."),
     Tab("R", "Rules", "rules", _has_plan, "See and edit the rules, and what each matches."),
     Tab("C", "Cache", "cache", _has_turns, "See how much of each turn a prompt cache would hold."),

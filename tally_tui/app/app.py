@@ -186,7 +186,7 @@ class TallyApp(App[str]):
             )
             place = {"turn": None} | place
         self.workspace.ask(invocation=replace(self.workspace.request.invocation, **place))
-        if place.get("record"):
+        if place.get("record") and not any(isinstance(each, screen_named("inspector")) for each in self.screen_stack):
             self.push_screen(screen_named("inspector")(replace(self.snapshot, listing=None, order=(), lost_rows=())))
 
     def on_list_records(self, intent: intents.ListRecords) -> None:

@@ -15,6 +15,8 @@ def screens_for(snapshot: Snapshot) -> list[type[SnapshotScreen]]:
 def _names(snapshot: Snapshot) -> list[str]:
     if snapshot.diff is not None:
         return ["diff"]
+    if snapshot.old_call:
+        return ["inspector", "changes"]
     if snapshot.subject:
         return [_OF_SUBJECT[type(snapshot.subject)]]
     if snapshot.chat_state and snapshot.chat_state.opens_as_list:

@@ -2,43 +2,98 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 import tally_engine as tally
+from tally_engine.reading import InputError, located
 from tally_tui.commands.fit import row_json
-from tally_tui.commands.output import write, write_json, write_texts
+from tally_tui.commands.flags import INPUT_FLAGS, command, json_flag
+from tally_tui.commands.output import warn, write, write_json, write_texts
 from tally_tui.commands.show import run_app, take_terminal
-from tally_tui.inputs.invocation import Invocation, ProofFiles
-from tally_tui.inputs.proof import read_report
+from tally_tui.inputs.comparing import diff_report_files, named_calls, named_reports, open_call
+from tally_tui.inputs.invocation import Invocation, parse_record
 from tally_tui.session import Session
 
-_REPORT = click.Path(readable=False, path_type=Path)
+if TYPE_CHECKING:
+    from tally_engine import chat
+
+_READING_FLAGS = [flag for flag in INPUT_FLAGS if flag.name in ("--format", "--model", "--counter", "--vocab")]
 
 
-@click.command(context_settings={"ignore_unknown_options": False})
-@click.argument("old", type=_REPORT)
-@click.argument("new", type=_REPORT)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
-@click.option("--screen", is_flag=True, help="Open the screen, which follows both files.")
-def diff(old: Path, new: Path, as_json: bool, screen: bool) -> None:
-    """Compare two reports: settings, pools and segments."""
-    session = Session(Invocation(proof=ProofFiles(new), old_report=old))
-    changes = tally.diff_reports(read_report(old, session.disk), read_report(new, session.disk))
+@command(*_READING_FLAGS)
+@click.option("--record", "records", multiple=True, metavar="N", help="A call, from 1 or -1. Twice: old, then new.")
+@json_flag
+@click.option("--screen", is_flag=True, help="Open the screen, which follows the files.")
+def diff(invocation: Invocation, records: tuple[str, ...], as_json: bool, screen: bool) -> None:
+    """Compare two requests, two calls of a recording, or two reports.
+
+    Requests are compared by their text, in the order in which a provider caches it. Reports hold no text: name their
+    digests too, and it is compared by its hashes.
+
+    \b
+    Examples:
+      tally diff old.json new.json
+      tally diff calls.jsonl --record 7               against the call before it
+      tally diff calls.jsonl --record 2 --record 7
+      tally diff old.report new.report old.digest new.digest
+    """
+    session = Session(invocation)
+    if reports := named_reports(list(map(Path, invocation.paths)), session.disk):
+        if records or invocation != Invocation(invocation.paths):
+            raise InputError("reports are compared as they are, so only --json and --screen apply")
+        session.invocation = reports
+        _reports(session, as_json, screen)
+    else:
+        with located("--record"):
+            numbers = list(map(parse_record, records))
+        session.invocation = named_calls(invocation, numbers, session.loader)
+        _calls(session, as_json, screen)
+
+
+def _reports(session: Session, as_json: bool, screen: bool) -> None:
+    changes = diff_report_files(session.invocation, session.disk)
     if as_json:
-        write_json(_as_json(changes))
+        write_json(_reports_json(changes))
     elif screen and take_terminal(session):
         run_app(session)
-    elif changes:
+    else:
+        from tally_screens.drawing.diff import about_text
         from tally_screens.drawing.overview import differences
         from tally_screens.drawing.palette import Palette
 
-        write_texts(lambda _: differences(changes, Palette()))
+        if changes:
+            write_texts(lambda _: differences(changes, Palette()))
+        write(("\n" if changes else "no differences\n") + about_text(changes) + "\n")
+
+
+def _calls(session: Session, as_json: bool, screen: bool) -> None:
+    from tally_engine import chat
+    from tally_screens.model.changes import Side
+
+    new = session.invocation
+    assert new.old_call is not None
+    states = [(given.paths[0], open_call(given, session.loader)) for given in (new.old_call, new)]
+    if screen and not as_json and take_terminal(session):
+        run_app(session)
+    warn(dict.fromkeys(f"{path}: {note}" for path, state in states for note in state.notes))
+    was, now = (Side.of(path, state) for path, state in states)
+    changes = chat.diff_requests(was.conversation, now.conversation)
+    if as_json:
+        old_json, new_json = (
+            {"path": side.path, "record": side.record, "model": side.conversation.model, "tokens": tokens}
+            for side, tokens in ((was, changes.old_tokens), (now, changes.new_tokens))
+        )
+        write_json({"same": not changes, "old": old_json, "new": new_json} | _calls_json(changes))
     else:
-        write("no differences\n")
+        from tally_screens.drawing.changes import printed
+        from tally_screens.drawing.palette import Palette
+
+        write_texts(lambda width: printed(was, now, changes, Palette(), width))
 
 
-def _as_json(changes: tally.ReportDiff) -> dict[str, object]:
+def _reports_json(changes: tally.ReportDiff) -> dict[str, object]:
     segments = [
         {
             "role": change.role,
@@ -46,7 +101,43 @@ def _as_json(changes: tally.ReportDiff) -> dict[str, object]:
             "new": change.new and row_json(change.new),
             "token_change": change.token_change,
         }
+        | ({"text_differs": change.text_differs, "moved": change.moved} if changes.text_compared else {})
         for change in changes.segments
     ]
     settings, pools = ([asdict(change) for change in part] for part in (changes.settings, changes.pools))
-    return {"same": not changes, "settings": settings, "pools": pools, "segments": segments}
+    found = {"settings": settings, "pools": pools, "segments": segments}
+    return {"same": not changes, "text_compared": changes.text_compared, **found}
+
+
+def _calls_json(changes: "chat.RequestDiff") -> dict[str, object]:
+    return {
+        "text_compared": True,
+        "exact": changes.exact,
+        "first_difference": changes.first and _difference_json(changes.first),
+        "continues": changes.continues,
+        "broken_by": changes.broken_by,
+        "tokens_shared": changes.shared,
+        "tokens_behind": changes.behind,
+        "cost_behind": changes.cost and {name: float(dollars) for name, dollars in changes.cost._asdict().items()},
+        "settings": [asdict(change) for change in changes.settings],
+        "segments": list(map(_difference_json, changes.differences)),
+        "caveats": changes.caveats,
+    }
+
+
+def _difference_json(difference: "chat.Difference") -> dict[str, object]:
+    old, new = (
+        piece and {"id": piece.id, "role": piece.role, "tokens": piece.tokens}
+        for piece in (difference.old, difference.new)
+    )
+    return {
+        "id": difference.id,
+        "offset": difference.offset,
+        "change": difference.edit,
+        "role": difference.piece.role,
+        "old": old,
+        "new": new,
+        "token_change": difference.token_change,
+        "text": difference.excerpt()._asdict(),
+        "note": difference.note or None,
+    }

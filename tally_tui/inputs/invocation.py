@@ -90,8 +90,10 @@ class Invocation:
     instruction: str | None = None
     #: The flags behind `format` and `sources`, as typed and in order.
     flags: tuple[str, ...] = ()
-    #: The report that `tally diff` compares with.
+    #: What `tally diff` compares with: a report and perhaps its digest, or a call.
     old_report: Path | None = None
+    old_digest: Path | None = None
+    old_call: "Invocation | None" = None
 
     @property
     def asks_for_a_fit(self) -> bool:

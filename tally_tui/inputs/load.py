@@ -121,6 +121,9 @@ class Loader:
             defaults = replace(defaults, places={f"pools.{pool}": place for pool, place in pool_places.items()})
         return _layered(inputs, defaults, invocation)
 
+    def names_conversation(self, invocation: Invocation) -> bool:
+        return [source.kind for source in self._namer.name(invocation).sources] == [Kind.REQUEST]
+
     def document(self, path: Path) -> object:
         return self._documents.read(path)
 

@@ -76,7 +76,7 @@ def test_diff_lists_settings_pools_and_segments(run, bot):
     assert [change["role"] for change in run("diff", "report.txt", "new.txt", "--json").json["segments"]] == [
         "refund-policy"
     ]
-    assert run("diff", "report.txt", "report.txt").out == "no differences\n"
+    assert run("diff", "report.txt", "report.txt").out.startswith("no differences\nThe text was not compared")
 
 
 def test_verify_says_what_it_did_and_did_not_check(run, bot):

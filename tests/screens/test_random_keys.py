@@ -28,6 +28,8 @@ PLACES = {
     "reduced": ("agent-run", "request.json --limit 3000 --policy agent", "n"),
     "log": ("agent-log", "session.jsonl", "T"),
     "records": ("agent-run", "many.jsonl", ""),
+    "changes": ("agent-log", "session.jsonl", "D"),
+    "changed calls": ("agent-run", "many.jsonl --record 2", "D"),
     "evidence": ("evidence", "rows.jsonl", ""),
     "frames": ("lying-provider", "session.jsonl", ""),
     "stream": ("tool-stream", "capture.sse", ""),

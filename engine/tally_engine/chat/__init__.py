@@ -14,6 +14,7 @@ if TYPE_CHECKING or not defer_imports(__name__):
     from tally_engine.chat.costs.prices import Cost, cost_of
     from tally_engine.chat.costs.usage import Usage
     from tally_engine.chat.detect import FORMATS, count_messages, detect_format, split_records
+    from tally_engine.chat.differences import Difference, Edit, RequestDiff, diff_requests
     from tally_engine.chat.fitting import fit_request, fit_template
     from tally_engine.chat.local import for_local_model
     from tally_engine.chat.logs.reader import LOG_FORMATS, Log, LogReader, detect_log, read_log
@@ -33,6 +34,8 @@ __all__ = [
     "CachedTurn",
     "Conversation",
     "Cost",
+    "Difference",
+    "Edit",
     "ErrorRates",
     "Fault",
     "Fitted",
@@ -41,6 +44,7 @@ __all__ = [
     "LogReader",
     "RecordSize",
     "Replay",
+    "RequestDiff",
     "Tag",
     "Timeline",
     "Turn",
@@ -50,6 +54,7 @@ __all__ = [
     "count_messages",
     "detect_format",
     "detect_log",
+    "diff_requests",
     "fit_request",
     "fit_template",
     "for_local_model",

@@ -38,6 +38,11 @@ class LoggedRecording(Recording):
     def timeline(self, record: int = -1) -> Timeline:
         return self._calls[self.number(record) - 1].timeline
 
+    def before(self, record: int = -1) -> int | None:
+        number, timeline = self.number(record), self.timeline(record)
+        earlier = (at for at in range(number - 1, 0, -1) if self._calls[at - 1].timeline is timeline)
+        return next(earlier, number - 1) or None
+
     def turn(self, record: int = -1) -> int:
         return self._calls[self.number(record) - 1].turn
 

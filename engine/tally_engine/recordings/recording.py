@@ -75,6 +75,10 @@ class Recording(ABC):
     def timeline(self, record: int = -1) -> Timeline:
         """The conversation that a call belongs to: up to that call or, in a log, all of it."""
 
+    @abstractmethod
+    def before(self, record: int = -1) -> int | None:
+        """The call that this one continues or, if it continues none, the record before it. None for the first."""
+
     def turn(self, record: int = -1) -> int:
         """Which turn of its timeline a call is."""
         return len(self.timeline(record).turns)

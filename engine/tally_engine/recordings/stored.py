@@ -98,10 +98,14 @@ class Store:
         model = self._model or call.model
         return build_conversation(Document(request), dialect, transcript, model, self._counter, memory=memory)
 
+    def parent(self, index: int) -> int | None:
+        link = self._calls[index].link
+        return link.parent if link else None
+
     def timeline(self, index: int) -> Timeline:
         chain = [index]
-        while (link := self._calls[chain[-1]].link) and link.parent is not None:
-            chain.append(link.parent)
+        while (parent := self.parent(chain[-1])) is not None:
+            chain.append(parent)
         if len(chain) == 1:
             return timeline(self.open(index))
         chain.reverse()
@@ -179,6 +183,11 @@ class _StoredRecording(Recording):
 
     def conversation(self, record: int = -1) -> Conversation:
         return self._store.open(self.number(record) - 1)
+
+    def before(self, record: int = -1) -> int | None:
+        index = self.number(record) - 1
+        parent = self._store.parent(index)
+        return (index or None) if parent is None else parent + 1
 
     def timeline(self, record: int = -1) -> Timeline:
         return self._store.timeline(self.number(record) - 1)

@@ -2,8 +2,10 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tally_engine import aligning
+from tally_engine.formats.digest import Digest
 from tally_engine.formats.report import PoolRow, Report, ReportRow
 
 _FIELDS = ("counter", "exact", "window", "reserve", "input_limit", "used", "pinned", "overflow")
@@ -32,6 +34,9 @@ class SegmentChange:
     role: str
     old: ReportRow | None
     new: ReportRow | None
+    #: These two are known only from digests.
+    text_differs: bool = False
+    moved: bool = False
 
     @property
     def token_change(self) -> int:
@@ -46,13 +51,19 @@ class ReportDiff:
     settings: tuple[FieldChange, ...]
     pools: tuple[PoolChange, ...]
     segments: tuple[SegmentChange, ...]
+    #: Whether digests told if the text that entered the window is the same.
+    text_compared: bool = False
 
     def __bool__(self) -> bool:
         return bool(self.settings or self.pools or self.segments)
 
 
-def diff_reports(old: Report, new: Report) -> ReportDiff:
-    """The header fields, pools and segments that differ. A segment that only moved is no change."""
+def diff_reports(old: Report, new: Report, digests: tuple[Digest, Digest] | None = None) -> ReportDiff:
+    """The header fields, pools and segments that differ.
+
+    A report holds no text. Only with the digest of each is another text of the same size a change, or another order.
+    """
+    rows = _by_text(old.rows, new.rows, digests) if digests else paired_rows(old.rows, new.rows)
     settings = [FieldChange(name, getattr(old, name), getattr(new, name)) for name in _FIELDS]
     old_pools, new_pools = ({pool.name: pool for pool in report.pools} for report in (old, new))
     orders = [
@@ -63,8 +74,38 @@ def diff_reports(old: Report, new: Report) -> ReportDiff:
     return ReportDiff(
         tuple(change for change in settings if change.old != change.new),
         tuple(change for change in pools if change.old != change.new),
-        tuple(pair for pair in paired_rows(old.rows, new.rows) if _differs(pair.old, pair.new)),
+        tuple(pair for pair in rows if pair.text_differs or pair.moved or _differs(pair.old, pair.new)),
+        digests is not None,
     )
+
+
+def _by_text(
+    old: Sequence[ReportRow], new: Sequence[ReportRow], digests: tuple[Digest, Digest]
+) -> Iterator[SegmentChange]:
+    was, now = ({row.index: row.sha256 for row in digest.rows} for digest in digests)
+    waiting: dict[tuple[str, str | None], deque[ReportRow]] = defaultdict(deque)
+    for row in old:
+        waiting[row.role, was.get(row.index)].append(row)
+    same = aligning.matched(*([(r.role, of.get(r.index)) for r in rows] for rows, of in ((old, was), (new, now))))
+    pairs = [SegmentChange(new[at].role, old[before], new[at]) for at, before in same.items()]
+    taken = {old[before].index for before in same.values()}
+    others = []
+    for row in (row for at, row in enumerate(new) if at not in same):
+        queue = waiting[row.role, now.get(row.index)]
+        while queue and queue[0].index in taken:
+            queue.popleft()
+        if queue and now.get(row.index):
+            taken.add(queue[0].index)
+            pairs.append(SegmentChange(row.role, queue[0], row))
+        else:
+            others.append(row)
+    pairs += paired_rows([row for row in old if row.index not in taken], others)
+    moved = aligning.moved({pair.new.index: pair.old.index for pair in pairs if pair.old and pair.new})
+    for pair in sorted(pairs, key=lambda pair: pair.new.index if pair.new else len(new)):
+        if pair.old and pair.new:
+            hashes = {was.get(pair.old.index), now.get(pair.new.index)} - {None}
+            pair = replace(pair, text_differs=len(hashes) > 1, moved=pair.new.index in moved)
+        yield pair
 
 
 def paired_rows(old: Sequence[ReportRow], new: Sequence[ReportRow]) -> Iterator[SegmentChange]:

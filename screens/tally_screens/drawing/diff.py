@@ -18,6 +18,12 @@ def _signed(change: int, palette: Palette) -> Text:
     return Text(f"{change:+,}", palette.good if change > 0 else palette.bad) if change else Text()
 
 
+def about_text(diff: ReportDiff) -> str:
+    if diff.text_compared:
+        return "The text that entered the window was compared by its digests. Dropped text has none."
+    return "The text was not compared, since reports hold none. Name both digests too, or compare the requests."
+
+
 def settings_table(diff: ReportDiff, palette: Palette) -> Table:
     def cells(number: int) -> list[Cell]:
         change = diff.settings[number]
@@ -64,6 +70,7 @@ def segments_table(diff: ReportDiff, palette: Palette) -> Table:
         if any(row and row.form for row in (old, new)):
             hows = dict.fromkeys(how for row in (old, new) if row and (how := row.form or row.strategy))
             others.insert(0, " → ".join(hows))
+        others += ["text differs"] * change.text_differs + ["moved"] * change.moved
         role = joined([change.role, Text(", ".join(others), palette.muted)], "  ")
         return [*side(old), *side(new), _signed(change.token_change, palette), role]
 
@@ -73,4 +80,5 @@ def segments_table(diff: ReportDiff, palette: Palette) -> Table:
         for column in (Column("#", index, True), Column(title, FATE_WIDTH - 1), Column("tokens", tokens, True))
     ]
     columns = [*sides, Column("change", tokens + 1, True), Column("role")]
-    return Table.of(columns, len(diff.segments), cells, "No segment changed its fate or size.")
+    what = "fate, text or place" if diff.text_compared else "fate or size"
+    return Table.of(columns, len(diff.segments), cells, f"No segment changed its {what}.")

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tally_engine import Context, FitConfig, Plan, Policy, ReportDiff, SegmentSet, Verification
+from tally_screens.model.changes import Side
 from tally_screens.model.conversation import ConversationState
 from tally_screens.model.listing import Comparison, Listing
 from tally_screens.model.subjects import Audited, Packed, Streamed
@@ -56,6 +57,8 @@ class Snapshot:
     proof: Proof = field(default_factory=Proof)
     #: Against the older of two reports.
     diff: ReportDiff | None = None
+    #: The call that `tally diff` compares the open one with.
+    old_call: Side | None = None
     chat_state: ConversationState | None = None
     #: The window is the user's, and not a default or a model's.
     budget_is_given: bool = False

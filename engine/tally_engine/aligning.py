@@ -1,0 +1,75 @@
+"""Matching the items of two sequences, and telling which of them moved."""
+
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
+from itertools import pairwise
+
+#: By position in the new sequence, the position of the same item in the old one.
+Partners = Mapping[int, int]
+
+#: A larger stretch with no anchor in it is taken as replaced whole.
+_MOST_PAIRS = 4_000_000
+
+
+def matched(old: Sequence[Hashable], new: Sequence[Hashable]) -> dict[int, int]:
+    """The equal items that keep their order.
+
+    Those that occur once on each side are matched first. `difflib` alone takes quadratic time if many items changed.
+    """
+    in_old, in_new = Counter(old), Counter(new)
+    places = {item: at for at, item in enumerate(old) if in_old[item] == 1 == in_new[item]}
+    partners = _in_order({at: places[item] for at, item in enumerate(new) if item in places})
+    for olds, news in list(gaps(partners, len(old), len(new))):
+        pairs = zip(news, olds, strict=False)
+        same = next((n for n, (at, was) in enumerate(pairs) if new[at] != old[was]), min(len(olds), len(news)))
+        partners.update(zip(news[:same], olds, strict=False))
+        olds, news = olds[same:], news[same:]
+        while olds and news and old[olds[-1]] == new[news[-1]]:
+            partners[news[-1]] = olds[-1]
+            olds, news = olds[:-1], news[:-1]
+        if len(olds) * len(news) > _MOST_PAIRS:
+            continue
+        matcher = SequenceMatcher(None, old[olds.start : olds.stop], new[news.start : news.stop])
+        for was, at, size in matcher.get_matching_blocks():
+            partners.update(zip(news[at : at + size], olds[was:], strict=False))
+    return partners
+
+
+def gaps(partners: Partners, old_size: int, new_size: int) -> Iterator[tuple[range, range]]:
+    """The old and the new positions between neighbouring partners, where there are both. None may have moved."""
+    return filter(all, _between(partners, old_size, new_size))
+
+
+def unmatched(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[range, range]]:
+    """Each run of old positions that gave way to a run of new ones. One of the two may be empty."""
+    return _between(matched(old, new), len(old), len(new))
+
+
+def moved(partners: Partners) -> set[int]:
+    """The fewest new positions that explain the new order, but both of two that changed places."""
+    news, ranks = sorted(partners), {was: rank for rank, was in enumerate(sorted(partners.values()))}
+    came_from = [ranks[partners[at]] for at in news]
+    swapped = {news[rank] for rank, other in enumerate(came_from) if other != rank and came_from[other] == rank}
+    return swapped | (partners.keys() - _in_order(partners).keys())
+
+
+def _between(partners: Partners, old_size: int, new_size: int) -> Iterator[tuple[range, range]]:
+    for (at, was), (next_at, next_was) in pairwise([(-1, -1), *sorted(partners.items()), (new_size, old_size)]):
+        if next_was > was + 1 or next_at > at + 1:
+            yield range(was + 1, next_was), range(at + 1, next_at)
+
+
+def _in_order(partners: Partners) -> dict[int, int]:
+    """As many of them as keep their order."""
+    ends: list[int] = []
+    before: dict[int, int | None] = {}
+    for at in sorted(partners):
+        length = bisect_left(ends, partners[at], key=partners.__getitem__)
+        before[at] = ends[length - 1] if length else None
+        ends[length : length + 1] = [at]
+    kept, last = {}, ends[-1] if ends else None
+    while last is not None:
+        kept[last], last = partners[last], before[last]
+    return kept
