@@ -91,6 +91,24 @@ def test_a_very_long_word_is_merged_as_one_piece(counter, character):
     assert counter().encode(data) == counter().count_bytes._encoding._encode_single_piece(data)
 
 
+@pytest.mark.parametrize("counter", [tally.cl100k, tally.o200k])
+@pytest.mark.parametrize("alphabet", [b"ACGT", b"ab", b" \t", b"-=", b"[],", b"aaaaaaaaaaaaaaab", bytes(range(256))])
+def test_merging_a_block_at_a_time_changes_no_token(counter, alphabet):
+    rng, tokenizer = random.Random(6), counter().count_bytes
+    for data in (bytes(rng.choices(alphabet, k=40_000)), (alphabet * 40_000)[:40_001]):
+        assert tokenizer.merge(data) == tokenizer._encoding._encode_single_piece(data)
+
+
+def test_a_merge_that_reaches_back_over_a_whole_block_is_heeded():
+    # Each pair outranks the one before it, so the last pair decides how all the others fall.
+    letters = bytes([*(byte for high in range(128, 256) for low in range(100) for byte in (high, low))])
+    pairs = list(dict.fromkeys(letters[at : at + 2] for at in range(len(letters) - 1)))[::-1]
+    tokens = (*(bytes([byte]) for byte in range(256)), *pairs)
+    tokenizer = tally.cl100k(tally.Vocab(tokens, tuple(range(len(tokens))))).count_bytes
+    for data in (letters, letters[:-1]):
+        assert tokenizer.merge(data) == tokenizer._encoding._encode_single_piece(data)
+
+
 def test_invalid_utf8_is_merged_as_one_piece():
     counter = tally.cl100k()
     assert counter.pieces(b"one two \xff") == [tally.Piece(b"one two \xff", 4)]
@@ -142,6 +160,21 @@ def test_the_index_equals_a_plain_recount_also_after_edits(name, seed, bad):
             assert index.suffix(at) == counter.count(data[at:])
         at = rng.choice([0, len(data), rng.randrange(len(data))])
         data = data[:at] + mixed(rng, rng.choice([0, 1, 400])) + data[at + rng.choice([0, 1, 1500]) :]
+
+
+@pytest.mark.parametrize("name", COUNTERS)
+@pytest.mark.parametrize("parts", [0, 1, 60, 700])
+def test_the_index_equals_a_plain_recount_at_every_offset(name, parts):
+    counter, data = COUNTERS[name](), mixed(random.Random(parts), parts)
+    index = counter.index(data)
+    for at in [*range(min(len(data), 300)), *range(740, min(len(data), 830)), len(data)]:
+        before, after = counter.count(data[:at]), counter.count(data[at:])
+        assert (index.prefix(at), index.suffix(at)) == (before, after)
+        for more in (b"s", b" \n", b"\xa9"):
+            assert index.prefix(at, more) == counter.count(data[:at] + more)
+        if data[at : at + 1] < b"\x80" or data[at] >= 0xC0:
+            assert [index.prefix_within(at, before + step) for step in (-1, 0)] == [False, True]
+            assert [index.suffix_within(at, after + step) for step in (-1, 0)] == [False, True]
 
 
 @pytest.mark.parametrize("name", ["cl100k", "o200k", "specials"])

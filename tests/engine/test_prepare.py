@@ -114,3 +114,19 @@ def test_progress_reaches_the_total_and_can_abandon_the_count():
     with pytest.raises(InterruptedError):
         prepared.counts(tally.cl100k(), abandon)
     assert prepared.counts(tally.cl100k())[1] == 1
+
+
+def test_advice_and_a_sweep_on_a_large_group_count_less_than_its_text(tokenized):
+    members = [tally.middle("result", prose(600 + 3 * n), group="round") for n in range(100)]
+    plan = tally.fit_with(config(5000), members)
+    tokenized()
+    assert tally.fit_with(config(5000), plan.segments).truncated
+    assert len(list(tally.sweep(plan, 20))) == 20
+    assert next(tally.find_fixes(plan, 30)).plan.actions[30] is tally.Action.KEPT
+    assert tokenized() < sum(len(member.data) for member in members)
+
+
+def test_a_run_of_one_letter_is_merged_only_once_over(tokenized):
+    plan = tally.fit_with(config(100_000), [tally.middle("run", "a" * 2_000_000)])
+    assert 99_990 < plan.used <= 100_000
+    assert tokenized() < 1_000_000

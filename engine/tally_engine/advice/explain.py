@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 
-from tally_engine.advice.search import at_limit, can_refit, limit_that_spares, nearest, turning_points
+from tally_engine.advice.search import at_limit, can_refit, given_by_larger, limit_that_spares, nearest, turning_points
 from tally_engine.assembly.plan import Plan, Row
 from tally_engine.assembly.segment import standing
 from tally_engine.assembly.squeeze import SMALLEST_CAP
@@ -46,6 +46,8 @@ class Explanation:
             return None
         reached = limit_that_spares(plan, self.index) - 1
         candidates = [reached, 1, *(turning_points(plan, reached, limit) if self._rests_on_loans else [])]
+        if given := given_by_larger(plan, self.index):
+            candidates.append(limit_that_spares(plan, self.index, given) - 1)
         touched = nearest(
             lambda smaller: at_limit(plan, smaller).rows[self.index].action is not Action.KEPT,
             limit,

@@ -12,6 +12,7 @@ from tally_engine.advice.search import (
     at_limit,
     can_refit,
     edge,
+    given_by_larger,
     limit_that_spares,
     nearest,
     refit,
@@ -117,6 +118,8 @@ class _Search:
     def _more_room(self, plan: Plan) -> Iterator[Change]:
         spared = limit_that_spares(plan, self._index)
         candidates = [spared, ample_limit(plan), *turning_points(plan, max(spared, self._limit), plan.demand)]
+        if given := given_by_larger(plan, self._index):
+            candidates.append(limit_that_spares(plan, self._index, given))
         limit = self._nearest_limit(plan, [limit for limit in candidates if limit > self._limit])
         if limit is not None:
             config, window = plan.config, plan.config.window_for(limit)
@@ -142,11 +145,12 @@ class _Search:
         place = plan._outcome.lineup.places[self._index] or 0
         from_here_on = turn.queue.demand - turn.queue.freed[bisect_left(turn.queue.places, place)]
         likely = from_here_on - (turn.allowance - quota)
+        candidates = likely - given_by_larger(plan, self._index), likely, turn.queue.demand
 
         def works(value: int) -> bool:
             return _brings_back(_changed(plan, self._index, (Change("quota", value),)), self._index)
 
-        found = nearest(works, quota, [value for value in (likely, turn.queue.demand) if value > quota])
+        found = nearest(works, quota, [value for value in candidates if value > quota])
         if found is not None:
             yield Change("quota", found)
 

@@ -8,7 +8,9 @@ from tally_engine.assembly.config import FitConfig
 from tally_engine.assembly.fit import fit_with
 from tally_engine.assembly.plan import Plan
 from tally_engine.assembly.prepared import Prepared
+from tally_engine.assembly.squeeze import SMALLEST_CAP
 from tally_engine.errors import TallyWarning
+from tally_engine.values import Strategy
 
 # Small plans are tried at every turning point, and large ones at this many of them.
 _MOST_TURNING_POINTS = 12
@@ -65,11 +67,25 @@ def ample_limit(plan: Plan) -> int:
     return plan.demand if plan._refit is None else at_limit(plan, _BOUNDLESS).demand
 
 
-def limit_that_spares(plan: Plan, index: int) -> int:
-    """About the smallest input limit at which round 1 stops before this segment."""
+def limit_that_spares(plan: Plan, index: int, less: int = 0) -> int:
+    """About the smallest input limit at which round 1 stops before this segment, or takes `less` of its group."""
     lineup = plan._outcome.lineup
-    spare = lineup.window.freed[lineup.places[index] or 0]
+    spare = lineup.window.freed[lineup.places[index] or 0] + less
     return plan.demand - (spare - spare % (plan.config.step or 1))
+
+
+def given_by_larger(plan: Plan, index: int) -> int:
+    """What a segment's group saves before this member is touched: the larger ones are cut to its size first.
+
+    Every trial cuts the whole group again, so a search must start from the right figure.
+    """
+    lineup, config = plan._outcome.lineup, plan.config
+    if (place := lineup.places[index]) is None:
+        return 0
+    tokens = plan.segments.counts(config.counter)
+    cap = max(tokens[index], SMALLEST_CAP)
+    larger = (member for member in lineup.members(place) if tokens[member] > cap)
+    return sum(tokens[m] - cap for m in larger if (plan.segments[m].truncate or config.truncate) is not Strategy.NONE)
 
 
 def turning_points(plan: Plan, low: int, high: int) -> list[int]:

@@ -1,9 +1,9 @@
 """Byte-level BPE over tiktoken, for any bytes."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import accumulate, chain, pairwise
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -20,6 +20,11 @@ if TYPE_CHECKING:
 _CHUNK = 32 * 1024
 # tiktoken's regex engine panics on a run of about a million spaces. Stay well clear of that.
 _LONGEST_SAFE_TEXT = 128 * 1024
+# A longer piece is merged a block at a time. A run of one character is then the same few blocks over and over.
+_BLOCK = 8 * 1024
+_MOST_BLOCKS_REMEMBERED = 64
+_LONGEST_WORD_REMEMBERED = 128
+_MOST_WORDS_REMEMBERED = 50_000
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,19 @@ def special_pattern(literals: Iterable[bytes]) -> re.Pattern[bytes] | None:
     """Splits at special literals, longest first, and captures them."""
     alternatives = b"|".join(map(re.escape, sorted(literals, key=len, reverse=True)))
     return re.compile(b"(%s)" % alternatives) if alternatives else None
+
+
+class _WordCounts(dict[bytes, int]):
+    def __init__(self, count: Callable[[bytes], int]) -> None:
+        self._count = count
+
+    def __missing__(self, word: bytes) -> int:
+        tokens = self._count(word)
+        if len(word) <= _LONGEST_WORD_REMEMBERED:
+            if len(self) >= _MOST_WORDS_REMEMBERED:
+                self.clear()
+            self[word] = tokens
+        return tokens
 
 
 @dataclass(frozen=True)
@@ -106,11 +124,13 @@ class Tokenizer:
             _ = self._encoding
 
     def merge(self, piece: bytes) -> list[int]:
-        """Merge bytes as one piece. No public call of tiktoken's does that for any bytes."""
-        # The private call holds the interpreter's lock, so a long piece would freeze every other thread.
-        if len(piece) > _LONGEST_SAFE_TEXT and (text := as_text(piece)) is not None:
-            return self._unsplit.encode_ordinary(text)
-        return self._encoding._encode_single_piece(piece) if piece else []
+        """Merge bytes as one piece, whatever they are."""
+        block = max(_BLOCK, 4 * self.reach)
+        while len(piece) > 2 * block:
+            if (tokens := self._merge_in_blocks(piece, block)) is not None:
+                return tokens
+            block *= 8
+        return self._merge_whole(piece)
 
     def holds_special(self, data: bytes) -> bool:
         return self._specials is not None and self._specials.search(data) is not None
@@ -132,6 +152,11 @@ class Tokenizer:
         return next((at for at in range(start, stop) if (data[at - 1], data[at]) not in joined), None)
 
     @cached_property
+    def word_counts(self) -> dict[bytes, int]:
+        """Has the count of any text that is looked up in it. It remembers the short ones."""
+        return _WordCounts(self)
+
+    @cached_property
     def reach(self) -> int:
         """More bytes than any token, literal or character has: what lies further off cannot matter."""
         vocab = self.vocab
@@ -140,6 +165,36 @@ class Tokenizer:
     @cached_property
     def literals(self) -> tuple[bytes, ...]:
         return tuple(self.vocab.tokens[token_id] for token_id in self.vocab.specials)
+
+    def _merge_whole(self, piece: bytes) -> list[int]:
+        # No public call of tiktoken's merges any bytes as one piece.
+        return self._encoding._encode_single_piece(piece) if piece else []
+
+    def _merge_in_blocks(self, piece: bytes, block: int) -> list[int] | None:
+        """Two merged texts side by side stay as they are if the two tokens that meet do. None if any do not."""
+        tokens: list[int] = []
+        start = 0
+        while start < len(piece):
+            is_last = len(piece) - start <= 2 * block
+            more, size = self._settled(piece[start : None if is_last else start + block], is_last)
+            pair = tokens[-1:] + more[:1]
+            if tokens and self._merge_whole(self._encoding.decode_bytes(pair)) != pair:
+                return None
+            tokens += more
+            start += size
+        return tokens
+
+    @cached_property
+    def _settled(self) -> Callable[[bytes, bool], tuple[list[int], int]]:
+        @lru_cache(_MOST_BLOCKS_REMEMBERED)
+        def settled(block: bytes, is_last: bool) -> tuple[list[int], int]:
+            """A block's tokens, less those near its end, which what follows may change. And their bytes."""
+            tokens, size = self._merge_whole(block), len(block)
+            while not is_last and len(block) - size < 2 * self.reach:
+                size -= len(self._encoding.decode_single_token_bytes(tokens.pop()))
+            return tokens, size
+
+        return settled
 
     def _encode_text(self, text: str) -> list[int]:
         if self._stand_in is not None and (places := self._stand_in.encode(text)) is not None:
@@ -183,13 +238,6 @@ class Tokenizer:
         return self._new_encoding()
 
     def _new_encoding(self) -> "tiktoken.Encoding":
-        return self._encoding_with(PATTERNS[self.vocab.name])
-
-    @cached_property
-    def _unsplit(self) -> "tiktoken.Encoding":
-        return self._encoding_with(r"(?s).+")
-
-    def _encoding_with(self, pattern: str) -> "tiktoken.Encoding":
         import tiktoken
 
         if is_bundled(self.vocab):
@@ -197,7 +245,8 @@ class Tokenizer:
             places = dict(zip(table.tokens, table.ranks, strict=True))
         else:
             places = {self.vocab.tokens[token_id]: place for place, token_id in enumerate(self._ids)}
-        return tiktoken.Encoding(self.vocab.name, pat_str=pattern, mergeable_ranks=places, special_tokens={})
+        name = self.vocab.name
+        return tiktoken.Encoding(name, pat_str=PATTERNS[name], mergeable_ranks=places, special_tokens={})
 
     @cached_property
     def _specials(self) -> re.Pattern[bytes] | None:

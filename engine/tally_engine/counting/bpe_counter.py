@@ -10,6 +10,7 @@ from tally_engine.counting.checkpoints import CheckpointIndex
 from tally_engine.counting.counter import Counter
 from tally_engine.counting.index import Advance, Index, ignore_progress
 from tally_engine.counting.vocab import CL100K, O200K, Vocab, bundled_vocab
+from tally_engine.counting.words import short_index
 from tally_engine.values import to_bytes
 
 _LOADING = threading.Lock()
@@ -48,6 +49,8 @@ class BpeCounter(Counter):
         advance: Advance = ignore_progress,
     ) -> Index:
         tokenizer = self.count_bytes
+        if len(data) < SMALLEST_INDEXED and (index := short_index(tokenizer, data)):
+            return index
         # A literal that is not itself UTF-8 can make valid text invalid, which checkpoints cannot see.
         if len(data) < SMALLEST_INDEXED or any(as_text(literal) is None for literal in tokenizer.literals):
             return super().index(data, total, like, advance)

@@ -9,8 +9,10 @@ from tally_engine.counting.batches import count_in_batches
 from tally_engine.counting.bpe import Tokenizer, as_text
 from tally_engine.counting.index import Advance, Index, ignore_progress
 from tally_engine.counting.splits import FindSplit, split_offsets
+from tally_engine.counting.words import WordIndex
 
 _SPACING = 768
+_MOST_CHUNKS_IN_WORDS = 4
 #: The count of a chunk that is not valid UTF-8. No real chunk is free.
 _INVALID = 0
 
@@ -74,7 +76,8 @@ class CheckpointIndex(Index):
             advance,
         )
         self._merged: _Checkpoints | None = None
-        super().__init__(tokenizer, data, self._text.sums[-1])
+        self._words: dict[int, WordIndex] = {}
+        super().__init__(tokenizer.word_counts.__getitem__, data, self._text.sums[-1])
 
         # The chunks before `_valid_until` are all valid, as are those from `_valid_from` on.
         counts = self._text.counts
@@ -95,6 +98,9 @@ class CheckpointIndex(Index):
         point = self._text.at_or_before(safe)
         rest = self.data[self._text.offsets[point] : stop] + then
         if point <= self._valid_until and as_text(rest) is not None:
+            near = self._text.at_or_before(stop - 1)
+            if words := self._in_words(near):
+                return self._text.sums[near] + words.prefix(stop - self._text.offsets[near], then)
             return self._text.sums[point] + self.count(rest)
         if self._holds_special or self._tokenizer.holds_special(rest):
             return super().prefix(stop, then)
@@ -107,6 +113,9 @@ class CheckpointIndex(Index):
         point = self._text.at_or_after(safe)
         rest = self.data[start : self._text.offsets[point]]
         if point >= self._valid_from and as_text(rest) is not None:
+            near = self._text.at_or_before(start)
+            if words := self._in_words(near):
+                return words.suffix(start - self._text.offsets[near]) + self._text.sums[-1] - self._text.sums[near + 1]
             return self.count(rest) + self._text.sums[-1] - self._text.sums[point]
         if self._holds_special:
             return super().suffix(start)
@@ -123,6 +132,17 @@ class CheckpointIndex(Index):
         point = self._text.at_or_after(start + self._tokenizer.reach)
         known = self._bounded(self._text.sums[-1] - self._text.sums[point], self._text.offsets[point] - start, target)
         return self.suffix(start) <= target if known is None else known
+
+    def _in_words(self, point: int) -> WordIndex | None:
+        """The chunk from `point` on. The last probes of a cut fall in one chunk, and so do those of the next cut."""
+        if (words := self._words.get(point)) is None:
+            edges = self._text.offsets[point : point + 2]
+            if self._valid_from or self._tokenizer.literals or not 0 < edges[-1] - edges[0] < 4 * _SPACING:
+                return None
+            words = WordIndex(self._tokenizer, self.data[edges[0] : edges[1]])
+            # Threads share the map, so it is never changed.
+            self._words = dict([*self._words.items(), (point, words)][-_MOST_CHUNKS_IN_WORDS:])
+        return words
 
     def _bounded(self, counted: int, bytes_left: int, target: int) -> bool | None:
         """Far from the target no count is needed: a token has at least one byte, and fewer than `reach`."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 #: Given data and a range of offsets, the first safe offset in that range, if there is one.
 FindSplit = Callable[[bytes, int, int], int | None]
@@ -17,28 +18,40 @@ _NON_LETTER_BUT_APOSTROPHE = (
 )
 
 # No piece of the cl100k or the o200k pattern spans any of these places.
-_TEXT_SPLIT = re.compile(
-    b"|".join(
-        [
-            rb"(?= )" + _AFTER_NON_SPACE,
-            rb"(?<=[\r\n])(?=%s)" % _NON_SPACE_BUT_SLASH,
-            rb"(?=%s)(?:(?<=[A-Za-z])|%s)" % (_NON_LETTER_BUT_APOSTROPHE, _AFTER_HAN_OR_HIRAGANA),
-            rb"(?<=[0-9])(?=[\x00-/:-\x7f])",
-        ]
-    )
+_PLACES = (
+    rb"(?= )" + _AFTER_NON_SPACE,
+    rb"(?<=[\r\n])(?=%s)" % _NON_SPACE_BUT_SLASH,
+    rb"(?=%s)(?:(?<=[A-Za-z])|%s)" % (_NON_LETTER_BUT_APOSTROPHE, _AFTER_HAN_OR_HIRAGANA),
+    rb"(?<=[0-9])(?=[\x00-/:-\x7f])",
 )
+# This only saves time: most places are inside a word.
+_NOT_IN_A_WORD = rb"(?<![^\r\n0-9](?=[A-Za-z\x80-\xbf]))"
+_TEXT_SPLIT = re.compile(rb"%s(?:%s)" % (_NOT_IN_A_WORD, b"|".join(_PLACES)))
 _LONGEST_CHARACTER = 4
 # A search holds the interpreter's lock, so a long one goes a block at a time.
-_BLOCK = 64 * 1024
+_BLOCK = 16 * 1024
 
 
 def find_text_split(data: bytes, start: int, stop: int) -> int | None:
     """A safe split of valid UTF-8 that holds no special literal."""
     for block in range(start, stop, _BLOCK):
         end = min(stop, block + _BLOCK)
+        if block > start and _has_no_split(data[block - _LONGEST_CHARACTER : end + _LONGEST_CHARACTER]):
+            continue
         if (match := _TEXT_SPLIT.search(data, block, end + _LONGEST_CHARACTER)) and match.start() < end:
             return match.start()
     return None
+
+
+@lru_cache(maxsize=64)
+def _has_no_split(block: bytes) -> bool:
+    """Every probe of a long run would search the same few blocks again."""
+    return _TEXT_SPLIT.search(block, _LONGEST_CHARACTER) is None
+
+
+def split_everywhere(data: bytes) -> list[bytes]:
+    """Valid UTF-8 that holds no special literal, in parts whose counts add up."""
+    return _TEXT_SPLIT.split(data)
 
 
 def split_offsets(data: bytes, start: int, stop: int, find: FindSplit, spacing: int) -> Iterator[int]:

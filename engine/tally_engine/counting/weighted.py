@@ -16,6 +16,7 @@ from tally_engine.counting.bpe_counter import SMALLEST_INDEXED, o200k
 from tally_engine.counting.checkpoints import CheckpointIndex
 from tally_engine.counting.counter import Counter
 from tally_engine.counting.index import Advance, Index, ignore_progress
+from tally_engine.counting.words import short_index
 from tally_engine.errors import TallyError
 
 if TYPE_CHECKING:
@@ -105,19 +106,20 @@ class _WeightedCounter(Counter):
         like: Index | None = None,
         advance: Advance = ignore_progress,
     ) -> Index:
-        if len(data) < SMALLEST_INDEXED:
-            return super().index(data, total, like, advance)
         tokenizer = self.count_bytes.tokenizer
+        if len(data) < SMALLEST_INDEXED:
+            words = short_index(tokenizer, data)
+            return _RoundedIndex(words) if words else super().index(data, total, like, advance)
         tokenizer.load(len(data))
         earlier = like.weights if isinstance(like, _RoundedIndex) else None
-        return _RoundedIndex(self.count_bytes, CheckpointIndex(tokenizer, data, earlier, advance))
+        return _RoundedIndex(CheckpointIndex(tokenizer, data, earlier, advance))
 
 
 class _RoundedIndex(Index):
     """Checkpoints hold weights, because rounded counts would not add up."""
 
-    def __init__(self, estimator: _Estimator, weights: CheckpointIndex) -> None:
-        super().__init__(estimator, weights.data, _tokens(weights.total))
+    def __init__(self, weights: Index) -> None:
+        super().__init__(lambda data: _tokens(weights.count(data)), weights.data, _tokens(weights.total))
         self.weights = weights
 
     def prefix(self, stop: int, then: bytes = b"") -> int:
