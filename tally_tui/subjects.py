@@ -51,15 +51,15 @@ class Subjects:
             return Packed(rows, [], str(error))
 
     def _audited(self, config: FitConfig) -> Audited:
-        from tally_engine import cl100k, wire
+        from tally_engine import cl100k
         from tally_tui.inputs.frames import read_audit
 
         audit = read_audit(self._session.inputs.path, self._session.disk)
         counter = config.counter if config.counter.exact else cl100k()
-        real = [[counter.count(frame.content) for frame in result.frames] for result in audit.results]
-        contents = (frame.content for result in audit.results for frame in result.frames)
+        real = [counter.count_each([frame.segment.data for frame in result.frames]) for result in audit.results]
+        cost = sum(result.cost for result in audit.results)
         places = [(number, frame) for number, counts in enumerate(real) for frame in (None, *range(len(counts)))]
-        return Audited(audit, real, counter.name, wire.needed_safety_factor(contents, counter), places)
+        return Audited(audit, real, counter.name, sum(map(sum, real)) / cost if cost else None, places)
 
     def _streamed(self, config: FitConfig) -> Streamed:
         from tally_engine.stream import OutputEstimate

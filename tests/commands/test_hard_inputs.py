@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tally_engine.reading import json_lines
 from tally_tui.commands import output
 from tally_tui.inputs.kinds import HEAD_BYTES, Kind, detect
 from tests.support import local_model, write
@@ -105,3 +106,32 @@ def test_proof_files_are_never_silently_ignored(run, bot):
     assert "is no segment, and was left out" in run("count", "system.md", "report.txt").err
     assert "1,126 of 1,280 used" in run("show", "report.txt", "--format", "report").out
     assert "digest ? not checked" in run("show", "digest.txt").out
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[" + "[]," * 60 + "[]]",
+        "[]\n" * 61,
+        json.dumps(HELLO | {"extra": [{}] * 60}),
+        json.dumps([HELLO | {"extra": [{}] * 200_000}] * 2),
+    ],
+    ids=["list", "lines", "request", "recording"],
+)
+def test_json_with_too_many_lists_is_refused_before_it_is_parsed(run, monkeypatch, text):
+    monkeypatch.setattr(json_lines, "MOST_CONTAINERS", 50)
+    write({"many.json": text})
+    assert "more than the limit of 50 lists and objects" in run("count", "many.json").error
+
+
+def test_brackets_in_strings_are_no_lists(run, monkeypatch):
+    monkeypatch.setattr(json_lines, "MOST_CONTAINERS", 50)
+    write({"code.json": json.dumps(HELLO).replace("hello", r"\\ \" [{}]" * 100)})
+    assert int(run("count", "code.json").out) > 100
+
+
+def test_too_many_records_are_refused(run, monkeypatch):
+    monkeypatch.setattr(json_lines, "MOST_RECORDS", 50)
+    write({"enough.jsonl": "0\n" * 50, "many.jsonl": "0\n" * 51})
+    assert run("count", "enough.jsonl").out == "100\n"
+    assert "line 51: the file has more than the limit of 50 records" in run("count", "many.jsonl").error

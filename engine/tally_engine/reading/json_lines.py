@@ -10,7 +10,11 @@ from tally_engine.errors import FormatError, InputError
 from tally_engine.reading.files import as_text, decode
 
 DEEPEST = 200
+#: Three bytes of JSON can be a list, which takes twenty times as much memory.
+MOST_CONTAINERS = 5_000_000
+MOST_RECORDS = 1_000_000
 
+_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
 _SPACE = re.compile(r"[ \t\r\n]*")
 _NEXT_RECORD = re.compile(r'[\r\n]+\{".*\}[ \t\r]*$', re.MULTILINE)
 
@@ -81,6 +85,17 @@ class Lines:
         return self._number, record
 
 
+def too_many_containers(text: str) -> str | None:
+    """The complaint, if this JSON, or start of some, has too many lists and objects to parse."""
+
+    def is_over(text: str) -> bool:
+        return len(text) > MOST_CONTAINERS and text.count("[") + text.count("{") > MOST_CONTAINERS
+
+    if is_over(text) and is_over(_STRING.sub("", text)):
+        return f"the JSON has more than the limit of {MOST_CONTAINERS:,} lists and objects"
+    return None
+
+
 def _is_blank(line: bytes | bytearray) -> bool:
     return not line or line.isspace() or (line.startswith(BOM_UTF8) and not line[len(BOM_UTF8) :].strip())
 
@@ -112,14 +127,20 @@ STRICT_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)
 
 class _Scanner:
     def __init__(self, text: str, decoder: json.JSONDecoder = STRICT_DECODER) -> None:
+        if complaint := too_many_containers(text):
+            raise _BrokenJson(complaint, 1)
         self._text = text
         self._decoder = decoder
         self._at = 0
         self._line = 1
 
     def values(self) -> Iterator[tuple[int, Any]]:
-        while self._peek():
+        for _ in range(MOST_RECORDS):
+            if not self._peek():
+                return
             yield self._value()
+        if self._peek():
+            raise _BrokenJson(f"the file has more than the limit of {MOST_RECORDS:,} records", self._line)
 
     def only_value(self) -> Any:
         _, value = self._value()

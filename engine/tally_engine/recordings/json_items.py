@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from tally_engine.errors import InputError
 from tally_engine.reading import files
-from tally_engine.reading.json_lines import DEEPEST, STRICT_DECODER, json_records
+from tally_engine.reading.json_lines import DEEPEST, STRICT_DECODER, json_records, too_many_containers
 from tally_engine.recordings.call import Damaged
 
 #: The keys that lead to the items, as a tree. Lists on the way are entered without being named.
@@ -178,6 +178,9 @@ class _Document:
         self._peek()
         decoder = STRICT_DECODER
         while True:
+            # Only what was read for this value is searched, so that a long list of small ones stays linear.
+            if not self._at and (complaint := too_many_containers(self._text)):
+                raise _Broken(complaint)
             try:
                 value, end = decoder.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, TypeGuard
 
 from tally_engine.assembly.segment import Segment, middle
@@ -68,12 +69,12 @@ class FrameResult:
     max_frames: int | None
     frames: tuple[Frame, ...]
 
-    @property
+    @cached_property
     def declared(self) -> int:
         """The declared total. An unusable cost counts as the true one, so it cannot hide an overrun."""
         return sum(frame.cost if frame.declared is None else frame.declared for frame in self.frames)
 
-    @property
+    @cached_property
     def cost(self) -> int:
         return sum(frame.cost for frame in self.frames)
 

@@ -1,7 +1,7 @@
 """`tally-wire` version 1: a packed wire as it is stored, and its check."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import zip_longest
 from typing import Any, Self
 
@@ -51,7 +51,8 @@ class Record:
     def to_data(self) -> dict[str, Any]:
         """The record as JSON's dicts and lists."""
         data: dict[str, Any] = {"format": _FORMAT, "version": _VERSION}
-        for name, value in asdict(self).items():
+        # `asdict` would copy the ids one by one, which takes longer than packing.
+        for name, value in (asdict(replace(self, token_ids=None)) | {"token_ids": self.token_ids}).items():
             if value is not None or name not in _ONLY_WITH_CLAIMS:
                 data[name] = list(value) if isinstance(value, tuple) else value
         return data

@@ -67,20 +67,31 @@ class Chooser:
                 return
 
     def _by_density(self, positions: range) -> None:
-        count_with, scores = self._trials.count_with, self._scores
+        # What a row adds depends on how the wire ends, so each such ending has its own ranking, the best last.
+        rankings: dict[object, list[tuple[float, int, int]]] = {}
         while True:
-            # A longer wire can be cheaper, so a row that did not fit is tried again in every round.
-            adds = {at: count_with(at) - self.tokens for at in positions if at not in self.chosen}
-            free = self._free
-            densities = {at: scores[at] / max(1, added) for at, added in adds.items() if added <= free}
-            if not densities:
-                self.refusals += [Refusal(at, added, free) for at, added in adds.items()]
-                return
-            best = max(densities, key=densities.__getitem__)
-            self._take(best, adds[best])
+            telling = self._trials.telling()
+            ending = None if telling is None else tuple(map(self._adds, telling))
+            if ending is None or ending not in rankings:
+                adds = {at: self._adds(at) for at in positions if at not in self.chosen}
+                rankings[ending] = sorted((self._scores[at] / max(1, n), -at, n) for at, n in adds.items())
+            ranking = rankings[ending]
+            while ranking and (-ranking[-1][1] in self.chosen or ranking[-1][2] > self._free):
+                ranking.pop()
+            if not ranking:
+                break
+            _, best, added = ranking.pop()
+            self._take(-best, added)
+            if added < 0:
+                # A longer wire can be cheaper, and then a row that did not fit may.
+                rankings.clear()
+        self.refusals += [Refusal(at, self._adds(at), self._free) for at in positions if at not in self.chosen]
+
+    def _adds(self, position: int) -> int:
+        return self._trials.count_with(position) - self.tokens
 
     def _offer(self, position: int) -> bool:
-        adds = self._trials.count_with(position) - self.tokens
+        adds = self._adds(position)
         if adds > self._free:
             self.refusals.append(Refusal(position, adds, self._free))
             return False

@@ -1,8 +1,8 @@
 """What the wire would count with one more row."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Protocol
 
 from tally_engine.counting.bpe import Tokenizer
@@ -18,6 +18,8 @@ class Trials(Protocol):
 
     def count_with(self, position: int) -> int: ...
     def add(self, position: int) -> None: ...
+    def telling(self) -> Iterable[int] | None:
+        """Rows that stand for all: while each of them would add the same as before, any row would. None if unknown."""
 
 
 def trial_maker(rows: Sequence[JsonObject], wire: Wire, counter: Counter) -> Callable[[], Trials]:
@@ -47,6 +49,9 @@ class _WholeTrials:
     def add(self, position: int) -> None:
         self._chosen.append(self._rows[position])
 
+    def telling(self) -> None:
+        return None
+
 
 @dataclass(frozen=True, slots=True)
 class _Part:
@@ -62,12 +67,18 @@ class _Parts:
     """The pieces of an evidence wire, each counted at most once."""
 
     def __init__(self, rows: Sequence[JsonObject], wire: EvidenceWire, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
+        self._tokenizer, self._size = tokenizer, len(rows)
         opening, bracket, rest = wire([]).encode().partition(b"]")
         self.opening = opening
         self.closing = self._split(bracket + rest)
         self.row = cache(lambda position: self._split(canonical(without_score(rows[position])).encode()))
         self.count_joint = lru_cache(_JOINTS_REMEMBERED)(tokenizer)
+
+    @cached_property
+    def one_of_each_head(self) -> list[int]:
+        """A row meets the selection only with its head, and most rows start alike."""
+        parts = enumerate(map(self.row, range(self._size)))
+        return list({(part.head, part.tail is None): position for position, part in parts}.values())
 
     def _split(self, data: bytes) -> _Part:
         find = self._tokenizer.find_text_split
@@ -98,6 +109,9 @@ class _JointTrials:
     def add(self, position: int) -> None:
         self._settled, loose = self._extended(self._settled, self._loose, self._parts.row(position))
         self._loose = loose + b","
+
+    def telling(self) -> list[int]:
+        return self._parts.one_of_each_head
 
     def _extended(self, settled: int, loose: bytes, part: _Part) -> tuple[int, bytes]:
         if part.tail is None:

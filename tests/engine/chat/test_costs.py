@@ -147,3 +147,15 @@ def test_a_schema_that_refers_to_itself_many_times_over_is_still_counted():
     parameters = {"$defs": levels, "$ref": "#/$defs/t0"}
     tools = [{"type": "function", "function": {"name": "f", "parameters": parameters}}]
     assert 100 < chat.read_request(HELLO | {"tools": tools}).tokens < 20_000
+
+
+def test_references_to_a_large_schema_cost_in_step_with_its_size():
+    def tokens(values, references):
+        properties = {f"p{number}": {"$ref": "#/$defs/kinds"} for number in range(references)}
+        parameters = {"$defs": {"kinds": {"enum": [f"kind{n}" for n in range(values)]}}, "properties": properties}
+        tools = [{"type": "function", "function": {"name": "f", "parameters": parameters}}]
+        return chat.read_request(HELLO | {"tools": tools}).tokens
+
+    once = tokens(2000, 1)
+    assert 9.9 * once < tokens(2000, 10) < 10 * once
+    assert tokens(2000, 500) < 30 * once

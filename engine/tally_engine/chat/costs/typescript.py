@@ -1,13 +1,16 @@
 """Tools and output schemas as OpenAI's models are shown them, which is not as their JSON."""
 
+from functools import cached_property
 from typing import Any
 
 from tally_engine.chat.json_values import Object, canonical
 from tally_engine.chat.transcript import Tool
 
 _DEEPEST = 40
-# References can multiply a small schema without bound.
+# References can multiply a small schema without bound. So many are followed, and to so many times its size.
 _MOST_EXPANSIONS = 500
+_MOST_GROWTH = 16
+_SMALL_SCHEMA = 2048
 _NOT_SHOWN = ("required", "additionalProperties")
 
 
@@ -39,13 +42,14 @@ class _Schema:
     def __init__(self, root: Object) -> None:
         self._root = root
         self._expansions = 0
+        self._expanded_size = 0
 
     def type_of(self, schema: object, above: tuple[object, ...]) -> str:
         if not isinstance(schema, dict) or len(above) > _DEEPEST or any(schema is outer for outer in above):
             return "any"
         above = (*above, schema)
         if isinstance(reference := schema.get("$ref"), str):
-            return self.type_of(self._resolved(reference), above)
+            return self.type_of(self._resolved(reference, above), above)
         if "const" in schema:
             return canonical(schema["const"])
         if isinstance(values := schema.get("enum"), list):
@@ -62,7 +66,8 @@ class _Schema:
         properties = schema.get("properties")
         if name != "object" or not isinstance(properties, dict) or not properties:
             return "number" if name == "integer" else name
-        needed = schema["required"] if isinstance(schema.get("required"), list) else []
+        required = schema["required"] if isinstance(schema.get("required"), list) else []
+        needed = {key for key in required if isinstance(key, str)}
         fields, lines = [], []
         for key, child in sorted(properties.items()):
             details = child if isinstance(child, dict) else {}
@@ -72,9 +77,17 @@ class _Schema:
         body = "".join(lines)
         return f"{{\n{body}}}" if "// " in body else f"{{ {', '.join(fields)} }}"
 
-    def _resolved(self, reference: str) -> object:
+    def _resolved(self, reference: str, above: tuple[object, ...]) -> object:
         self._expansions += 1
-        target: object = self._root if self._expansions <= _MOST_EXPANSIONS else None
+        if self._expansions > _MOST_EXPANSIONS or self._expanded_size > self._most_size:
+            return None
+        target: object = self._root
         for key in reference.split("/")[1:]:
             target = target.get(key) if isinstance(target, dict) else None
+        if not any(target is outer for outer in above):
+            self._expanded_size += len(canonical(target))
         return target
+
+    @cached_property
+    def _most_size(self) -> int:
+        return _MOST_GROWTH * max(_SMALL_SCHEMA, len(canonical(self._root)))
