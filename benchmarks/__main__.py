@@ -17,6 +17,7 @@ _SUITES = (
     "wire",
     "stream",
     "logs",
+    "data_sets",
     "proxy",
 )
 

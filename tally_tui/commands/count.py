@@ -23,13 +23,16 @@ _BOUNDLESS = 10**14
 _ESCAPES = str.maketrans({"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"})
 
 
+def _boundless(policy: tally.Policy) -> tally.Policy:
+    """The layer over `policy` under which all fits."""
+    return tally.Policy(limit=_BOUNDLESS, reserve=0, pools=dict.fromkeys(policy.pools, _BOUNDLESS))
+
+
 def _read(invocation: Invocation) -> tuple[Session, Listing]:
     """The inputs whole. Here `--text` and `--file` are the text alone, with no system prompt before it."""
     sources = tuple(source for source in invocation.sources if source is not PREAMBLE)
     session = Session(replace(invocation, sources=sources))
-    listing = session.fit(
-        tally.Policy(limit=_BOUNDLESS, reserve=0, pools=dict.fromkeys(session.policy().pools, _BOUNDLESS))
-    )
+    listing = session.fit(_boundless(session.policy()))
     warn(command_notes(session, listing))
     return session, listing
 
@@ -49,8 +52,16 @@ def _with_pieces(counter: tally.Counter) -> tally.BpeCounter:
 @command(*INPUT_FLAGS)
 @json_flag
 @click.option("--explain", is_flag=True, help="List each pre-tokenized piece with its count.")
-def count(invocation: Invocation, as_json: bool, explain: bool) -> None:
+@click.option("--all", "every", is_flag=True, help="Print the size of every record of a file.")
+def count(invocation: Invocation, as_json: bool, explain: bool, every: bool) -> None:
     """Print how many tokens the inputs hold."""
+    if every:
+        from tally_tui.commands.every_record import count_all
+
+        if explain:
+            raise InputError("--explain takes one record, so it does not go with --all")
+        count_all(invocation, lambda policy: _boundless(policy).over(policy), as_json)
+        return
     session, listing = _read(invocation)
     plan = listing.fitted.plan
     counter, segments, chat_state = plan.config.counter, plan.segments, session.inputs.chat_state

@@ -58,12 +58,18 @@ def digest(invocation: Invocation) -> None:
 @command(*INPUT_FLAGS)
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list of the texts.")
 @click.option("-o", "--output", type=click.Path(path_type=Path), metavar="FILE", help="Write to this file.")
-def pack(invocation: Invocation, as_json: bool, output: Path | None) -> None:
+@click.option("--all", "every", is_flag=True, help="Fit every record of a file, and keep each one's wrapper.")
+def pack(invocation: Invocation, as_json: bool, output: Path | None, every: bool) -> None:
     """Print what fitted: the texts in order, or a valid request.
 
     With --separator or an hf: counter, the fit tightens until the joined text fits. Otherwise the texts are
     just those of `tally fit`, joined by newlines, with a warning if that is over the limit.
     """
+    if every:
+        from tally_tui.commands.every_record import pack_all
+
+        pack_all(invocation, output)
+        return
     session = Session(invocation)
     policy, joins = session.policy(), not as_json and session.inputs.chat_state is None
     is_wire = joins and policy.separator is None and str(policy.counter).startswith("hf:")

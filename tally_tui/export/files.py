@@ -4,9 +4,10 @@ import os
 import re
 import shutil
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 from tally_engine.reading import InputError, located, shown
 
@@ -41,18 +42,30 @@ def open_stream(path: Path) -> TextIO | None:
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Replace `path`, or the file that it links to."""
+    with replacing(path) as file, located(shown(path)):
+        file.write(data)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A draft that takes the place of `path`, or of the file that it links to, if the block ends without an error."""
+    check_replaceable(path)
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".tally-{os.urandom(8).hex()}")
     with located(shown(path)):
-        check_replaceable(path)
-        target = Path(os.path.realpath(path))
-        draft = target.with_name(f".tally-{os.urandom(8).hex()}")
-        try:
-            with draft.open("xb") as file:
-                if target.exists():
-                    shutil.copymode(target, draft)
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
+        file = draft.open("xb")
+    try:
+        with located(shown(path)):
+            if target.exists():
+                shutil.copymode(target, draft)
+        yield file
+        with located(shown(path)):
+            file.flush()
+            os.fsync(file.fileno())
+            file.close()
             draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+    finally:
+        # On a full disk, closing fails as the write did.
+        with suppress(OSError):
+            file.close()
+        draft.unlink(missing_ok=True)

@@ -1,9 +1,15 @@
 """What fitted, as the bytes that `tally pack` and the screen's export write."""
 
 import json
+from codecs import BOM_UTF8
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from tally_engine import ConfigError, FitResult, Plan
 from tally_engine.reading import as_text
+
+if TYPE_CHECKING:
+    from tally_engine.recordings import Record, Records
 
 NEWLINE = b"\n"
 
@@ -31,15 +37,38 @@ def pack(result: FitResult, *, as_list: bool = False) -> tuple[bytes, list[str]]
     return _json_bytes([text.decode(errors="replace") for text in texts]), warnings
 
 
+class RecordWriter:
+    """Writes records as their file holds them: as lines, or in a list. A line that did not change keeps its bytes."""
+
+    def __init__(self, records: "Records", write: Callable[[bytes], object]) -> None:
+        self._records, self._write, self._separator = records, write, b"\n"
+        if records.is_list:
+            write(b"{%b: [" % _json_bytes(records.list_key, None).rstrip() if records.list_key else b"[")
+
+    def add(self, record: "Record", entry: object) -> None:
+        is_same = record.line is not None and entry == record.original
+        data = (record.line.removeprefix(BOM_UTF8) if record.line and is_same else _json_bytes(entry, None)).strip()
+        self._write(self._separator + data if self._records.is_list else data + b"\n")
+        self._separator = b",\n"
+
+    def finish(self) -> None:
+        records = self._records
+        if records.list_key:
+            rest = _json_bytes(records.beside_list, None)[1:]
+            self._write(b"\n]" + b", " * bool(records.beside_list) + rest)
+        elif records.is_list:
+            self._write(b"\n]\n")
+
+
 def _if_over(subject: str, tokens: int, plan: Plan) -> list[str]:
     limit = plan.config.input_limit
     over = f"{subject} counts {tokens:,} tokens, {tokens - limit:,} over the input limit of {limit:,}"
     return [over] if tokens > limit else []
 
 
-def _json_bytes(value: object) -> bytes:
+def _json_bytes(value: object, indent: int | None = 2) -> bytes:
     try:
-        text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
+        text = json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False)
     except ValueError:
         raise ConfigError("the request holds NaN or a number too large to write back as JSON") from None
     # A lone surrogate has no UTF-8, and this writes it as the escape that JSON has for it.

@@ -78,13 +78,27 @@ class Loader:
         self._namer = Namer(disk, self._documents)
 
     def load(self, invocation: Invocation, progress: Progress | None = None) -> Inputs:
+        inputs, is_loose = self._named(invocation)
+        return self.assemble(inputs, invocation, progress, is_loose=is_loose) if inputs.sources else inputs
+
+    def load_unread(self, invocation: Invocation) -> Inputs:
+        """A file of calls and its policy, for a command that goes through all the records itself."""
+        inputs = _with_choices(self._named(invocation)[0], invocation)
+        if inputs.kind is not Kind.REQUEST:
+            raise InputError("--all takes one file of requests, a recording or a log")
+        if inputs.sources[0].record or inputs.sources[0].turn:
+            raise InputError("--all takes every record, so no record or turn can be chosen")
+        return _layered(inputs, Policy(**ABOUT[Kind.REQUEST].defaults), invocation)
+
+    def _named(self, invocation: Invocation) -> tuple[Inputs, bool]:
+        """Before any source is read; and whether they are text files that no tally.toml speaks for."""
         named = self._namer.name(invocation)
         proof = invocation.proof.over(ProofFiles(**named.proof))
         names_proof = bool(proof.report or proof.digest or proof.seal)
         if not (named.config or named.sources or invocation.sources):
             if names_proof and not invocation.asks_for_a_fit:
                 paths = invocation.old_report, proof.report, proof.digest, proof.seal
-                return Inputs(" ".join(shown(path) for path in paths if path), proof, names_proof)
+                return Inputs(" ".join(shown(path) for path in paths if path), proof, names_proof), False
             named.config = self._namer.default_config()
 
         config = named.config
@@ -96,8 +110,7 @@ class Loader:
         inputs = Inputs(
             _title(invocation, config), proof, names_proof, tuple(named.notes), config, policy_file, sources
         )
-        is_loose = not config and any(source.kind in ("file", "glob") for source in named.sources)
-        return self.assemble(inputs, invocation, progress, is_loose=is_loose)
+        return inputs, not config and any(source.kind in ("file", "glob") for source in named.sources)
 
     def assemble(
         self, inputs: Inputs, invocation: Invocation, progress: Progress | None = None, *, is_loose: bool = False

@@ -14,6 +14,7 @@ from tally_engine.recordings.reader import (
     read_recording,
 )
 from tally_engine.recordings.recording import CallSummary, Recording
+from tally_engine.recordings.records import Record, Records
 
 __all__ = [
     "COMPARED_BYTES",
@@ -23,8 +24,10 @@ __all__ = [
     "Damaged",
     "Entry",
     "FitSummary",
+    "Record",
     "Recording",
     "RecordingReader",
+    "Records",
     "Skipped",
     "Usage",
     "detect",

@@ -25,6 +25,8 @@ _LONGEST_TOKEN = 16
 class Item(NamedTuple):
     place: str
     value: Any
+    #: Its bytes, if it is a whole line.
+    line: bytes | None = None
 
 
 def too_large() -> str:
@@ -43,7 +45,10 @@ class JsonItems:
         self._within = within
         self._may_be_lines = may_be_lines
         self._offset = 0
-        self._line = 1
+        #: The number of the line that is read next.
+        self.line = 1
+        #: The other keys of a document whose items stand in a list within it.
+        self.beside: dict[str, Any] = {}
         self.reads_on = False
         #: The bytes of a last line that is not whole yet.
         self.held = 0
@@ -52,12 +57,12 @@ class JsonItems:
         if self._may_be_lines and not self._offset:
             self.reads_on = is_json_lines(stream.read(_CHUNK) + stream.readline(files.MOST_FILE_BYTES) + stream.read(8))
         stream.seek(self._offset)
-        return self._lines(stream) if self.reads_on else _Document(stream).items(self._within)
+        return self._lines(stream) if self.reads_on else _Document(stream, self.beside).items(self._within)
 
     def _lines(self, stream: BinaryIO) -> Iterator[Item | Damaged]:
         self.held = 0
         while line := stream.readline(files.MOST_FILE_BYTES):
-            place, size = f"line {self._line}", len(line)
+            place, size = f"line {self.line}", len(line)
             items: list[Item | Damaged]
             if size == files.MOST_FILE_BYTES:
                 items = [Damaged(place, too_large())]
@@ -67,14 +72,19 @@ class JsonItems:
                 items = []
             else:
                 try:
-                    items = [Item(place, item) for _, value in json_records(line) for item in _in(value, self._within)]
+                    values = [value for _, value in json_records(line)]
+                    items = [
+                        Item(place, item, line if item is value and len(values) == 1 else None)
+                        for value in values
+                        for item in _in(value, self._within)
+                    ]
                 except InputError as error:
                     if not line.endswith(b"\n"):
                         self.held = size
                         return
                     items = [_damaged(place, line, error)]
             self._offset += size
-            self._line += line.endswith(b"\n")
+            self.line += line.endswith(b"\n")
             yield from items
 
 
@@ -102,8 +112,8 @@ class _Broken(Exception):
 
 
 class _Document:
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream = stream
+    def __init__(self, stream: BinaryIO, beside: dict[str, Any]) -> None:
+        self._stream, self._beside = stream, beside
         self._decode = codecs.getincrementaldecoder("utf-8-sig")().decode
         self._text = ""
         self._at = 0
@@ -144,7 +154,9 @@ class _Document:
                 yield from self._each(within[key])
             else:
                 own[key] = self._value()
-        if not has_items:
+        if has_items:
+            self._beside.update(own)
+        else:
             yield self._item(own)
         self._fault = None
 

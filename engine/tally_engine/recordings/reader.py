@@ -47,8 +47,7 @@ def holds_many_requests(head: bytes) -> bool:
 
 def read_calls(stream: BinaryIO, format: str | None = None) -> Iterator[Entry]:
     """Each entry of a file that can seek, in the file's order, read only when it is asked for."""
-    _check(format)
-    name = _format_of(stream, format)
+    name = format_of(stream, format)
     with unzipped(stream) as plain:
         if _is_log(name):
             recording = recording_of(_fed(LogReader(None if name == "log" else name), plain, None))
@@ -95,7 +94,7 @@ class RecordingReader:
         # After an error, the next call starts again.
         reading, self._reading = self._reading, None
         if not (reading and reading.reads_on and _mark(stream, self._mark.size) == self._mark):
-            name = _format_of(stream, self._format)
+            name = format_of(stream, self._format)
             reading = (_OfLog if _is_log(name) else _OfCalls)(name, self._format, self._model, self._counter)
             self.starts += 1
 
@@ -179,7 +178,8 @@ def _check(format: str | None) -> None:
         raise ConfigError(unknown("format", str(format), [*FORMATS, *REQUEST_FORMATS]))
 
 
-def _format_of(stream: BinaryIO, given: str | None) -> str:
+def format_of(stream: BinaryIO, given: str | None) -> str:
+    _check(given)
     stream.seek(0)
     head = stream.read(HEAD_BYTES)
     if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) and not _is_log(given):

@@ -27,7 +27,7 @@ from tally_engine.recordings.recording import CallSummary, Recording
 
 MOST_CALLS = 1_000_000
 _CALLS_AT_ONCE = 100
-_NO_CONTENT = "it was recorded without its content"
+NO_CONTENT = "it was recorded without its content"
 _FIRST_FAILURE = 400
 
 
@@ -36,6 +36,22 @@ class _Stored(NamedTuple):
     call: Call
     link: Link | None = None
     problem: str | None = None
+
+
+def conversation_of(
+    call: Call, request: Any, format: str | None, model: str | None, counter: Counter | None, memory: Memory
+) -> Conversation:
+    """`format`, `model` and `counter` replace those of the call."""
+    # Each message makes a segment, and making too many would take seconds.
+    check_segment_count(count_messages(request))
+    dialect = dialect_for(request, format or call.format)
+    transcript = dialect.read(request, memory)
+    # The bill of a call that was fitted on its way is not that of its original.
+    if call.usage and call.usage.prompt and not (call.fit and call.fit.used != call.fit.demand):
+        transcript = replace(transcript, provider_tokens=call.usage.prompt)
+    transcript = replace(transcript, caveat=call.caveat) if call.caveat else transcript
+    model = model or call.model
+    return build_conversation(Document(request), dialect, transcript, model, counter, memory=memory)
 
 
 class Store:
@@ -86,17 +102,7 @@ class Store:
         call, _, problem = self._calls[index]
         if problem:
             raise FormatError(f"{call.place}: {problem}")
-        request = packing.unpack(call.request)
-        # Each message makes a segment, and making too many would take seconds.
-        check_segment_count(count_messages(request))
-        dialect = dialect_for(request, self._format or call.format)
-        transcript = dialect.read(request, memory)
-        # The bill of a call that was fitted on its way is not that of its original.
-        if call.usage and call.usage.prompt and not (call.fit and call.fit.used != call.fit.demand):
-            transcript = replace(transcript, provider_tokens=call.usage.prompt)
-        transcript = replace(transcript, caveat=call.caveat) if call.caveat else transcript
-        model = self._model or call.model
-        return build_conversation(Document(request), dialect, transcript, model, self._counter, memory=memory)
+        return conversation_of(call, packing.unpack(call.request), self._format, self._model, self._counter, memory)
 
     def parent(self, index: int) -> int | None:
         link = self._calls[index].link
@@ -136,7 +142,7 @@ class Store:
     def _stored(self, entry: Call | Damaged) -> _Stored:
         if isinstance(entry, Call) and entry.request is None:
             self._without_content += 1
-            return _Stored(entry, problem=_NO_CONTENT)
+            return _Stored(entry, problem=NO_CONTENT)
         if isinstance(entry, Call):
             try:
                 return _Stored(replace(entry, request=self._packer.pack(entry.request)))

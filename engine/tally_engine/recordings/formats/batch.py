@@ -5,7 +5,7 @@ from functools import partial
 from tally_engine.chat.json_values import Object, required
 from tally_engine.recordings.call import Call, Entry, Skipped
 from tally_engine.recordings.exchange import read_exchange, read_response
-from tally_engine.recordings.formats.format import Format, JsonEntries, count_of, name_of, table, time_of
+from tally_engine.recordings.formats.format import Format, JsonEntries, Wrapper, count_of, name_of, table, time_of
 from tally_engine.recordings.head import HEAD_BYTES, Head
 
 _SHAPES = (
@@ -45,4 +45,9 @@ def _entry(item: Object, place: str) -> Entry:
     return Call(exchange.request, place, exchange.format, exchange.model)
 
 
-FORMAT = Format("batch", _recognizes, partial(JsonEntries, _entry, {"requests": {}}))
+def _with_request(item: Object, request: object) -> Object:
+    return item | {next(key for key in ("params", "request", "body") if key in item): request}
+
+
+_WRAPPER = Wrapper(_entry, _with_request, {"requests": {}})
+FORMAT = Format("batch", _recognizes, partial(JsonEntries, _entry, _WRAPPER.within), wrapper=_WRAPPER)

@@ -32,12 +32,23 @@ class Entries(Protocol):
         """The bytes of a last line that is not whole yet."""
 
 
+class Wrapper(NamedTuple):
+    """How the entries of a data set hold their requests."""
+
+    read: ReadItem
+    #: From an entry and another request to the entry with that one in place of its own.
+    with_request: Callable[[Object, Any], Any]
+    within: Within
+
+
 class Format(NamedTuple):
     name: str
     recognizes: Callable[[Head], bool]
     entries: Callable[[], Entries]
     #: Its calls are not written in the order in which they were made.
     is_unordered: bool = False
+    #: None if it is never written back.
+    wrapper: Wrapper | None = None
 
 
 class CaptureEntries(CaptureReader):

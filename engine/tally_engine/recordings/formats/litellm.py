@@ -1,12 +1,23 @@
 """A request that was logged with its response: LiteLLM's standard payload, and records like it."""
 
+import json
 from functools import partial
+from typing import Any
 
 from tally_engine.chat.costs.usage import usage_of
 from tally_engine.chat.json_values import Object
 from tally_engine.recordings.call import Call, Entry, Skipped
 from tally_engine.recordings.exchange import read_response
-from tally_engine.recordings.formats.format import Format, JsonEntries, count_of, name_of, table, time_of, unquoted
+from tally_engine.recordings.formats.format import (
+    Format,
+    JsonEntries,
+    Wrapper,
+    count_of,
+    name_of,
+    table,
+    time_of,
+    unquoted,
+)
 from tally_engine.recordings.head import Head
 
 _SHAPES = (
@@ -54,4 +65,34 @@ def _request(record: Object) -> object:
     return {key: settings[key] for key in ("model", *_SENT) if settings.get(key)} | {"messages": messages}
 
 
-FORMAT = Format("litellm", _recognizes, partial(JsonEntries, read_logged, {}))
+def with_request(record: Object, request: Any) -> Object:
+    """Each key that changed goes back to where it was found, as a JSON string if it was one."""
+    old = _request(record)
+    if request == old:
+        return record
+    if "messages" not in record:
+        return record | {"request": _as_stored(record["request"], request)}
+    record = dict(record)
+    for key in table(old) | request:
+        if table(old).get(key) != (value := request.get(key)):
+            holders = (name for name in ("kwargs", "model_parameters") if key in table(record.get(name)))
+            if key not in record and (holder := next(holders, None)):
+                record[holder] = _as_stored(record[holder], _with(table(record[holder]), key, value))
+            else:
+                record = _with(record, key, value)
+    return record
+
+
+def _with(holder: Object, key: str, value: object) -> Object:
+    if value is None:
+        return {other: kept for other, kept in holder.items() if other != key}
+    return holder | {key: _as_stored(holder.get(key), value)}
+
+
+def _as_stored(old: object, new: object) -> object:
+    return new if unquoted(old) is old else json.dumps(new, ensure_ascii=False)
+
+
+FORMAT = Format(
+    "litellm", _recognizes, partial(JsonEntries, read_logged, {}), wrapper=Wrapper(read_logged, with_request, {})
+)

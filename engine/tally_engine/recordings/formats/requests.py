@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from tally_engine.chat.detect import detect_format
 from tally_engine.errors import FormatError
@@ -12,7 +12,7 @@ from tally_engine.reading import files
 from tally_engine.reading.json_lines import json_document
 from tally_engine.recordings.call import Call, Damaged, Entry
 from tally_engine.recordings.formats import litellm
-from tally_engine.recordings.formats.format import Format
+from tally_engine.recordings.formats.format import Format, Wrapper
 from tally_engine.recordings.head import Head
 from tally_engine.recordings.json_items import Item, JsonItems
 
@@ -28,6 +28,25 @@ def holds_many(head: Head) -> bool:
     return has_more and _is_request(next((item for item in items if isinstance(item, Item)), None))
 
 
+def holds_records(stream: BinaryIO) -> bool:
+    """Whether its items are requests, and not the messages of one."""
+    items = islice(JsonItems({}).read(stream), _FIRST_ITEMS)
+    return _is_request(next((item for item in items if isinstance(item, Item)), None))
+
+
+def wrapper(*, unwraps: bool) -> Wrapper:
+    """With `unwraps`, a record that has its response is read as a logged call."""
+
+    def is_logged(item: Any) -> bool:
+        return unwraps and isinstance(item, dict) and litellm.is_logged(item)
+
+    return Wrapper(
+        lambda item, place: litellm.read_logged(item, place) if is_logged(item) else Call(item, place),
+        lambda item, request: litellm.with_request(item, request) if is_logged(item) else request,
+        {},
+    )
+
+
 def _recognizes(head: Head) -> bool:
     return holds_many(head) or any(
         map(head.has, ("messages.role", "contents.parts", "input.role", "conversations.from"))
@@ -41,8 +60,6 @@ def _is_request(item: Item | Damaged | None) -> bool:
 
 
 class RequestEntries:
-    """With `unwraps`, a record that has its response is read as a logged call."""
-
     def __init__(self, *, unwraps: bool = True) -> None:
         self._items = JsonItems({})
         self._unwraps = unwraps
@@ -72,13 +89,9 @@ class RequestEntries:
             files.check_file_size(len(data))
             yield Call(json_document(data), "line 1")
             return
+        read = wrapper(unwraps=self._unwraps).read
         for item in chain(first, items):
-            if isinstance(item, Damaged):
-                yield item
-            elif self._unwraps and isinstance(item.value, dict) and litellm.is_logged(item.value):
-                yield litellm.read_logged(item.value, item.place)
-            else:
-                yield Call(item.value, item.place)
+            yield item if isinstance(item, Damaged) else read(item.value, item.place)
 
 
 FORMAT = Format(NAME, _recognizes, RequestEntries)
