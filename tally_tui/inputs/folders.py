@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from tally_engine.reading import InputError, check_segment_count, located, shown
 from tally_tui.inputs.disk import Disk
+from tally_tui.inputs.kinds import may_hold_calls
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -45,6 +46,8 @@ class Search:
         self.skipped: Counter[str] = Counter()
         #: These were passed over too. They are text, so the user will miss them.
         self.utf16: list[Path] = []
+        #: The files, passed over or not, that start as a request or a recording does.
+        self.maybe_calls: list[Path] = []
 
     def files(self, root: Path) -> list[Path]:
         """The matches in order of path. Outside a repository, `.gitignore` counts from `root` down."""
@@ -79,12 +82,19 @@ class Search:
                 continue
             elif not entry.is_file():
                 self.skipped["not a regular file"] += 1
-            elif b"\0" not in (head := _head(path)):
+            elif b"\0" not in (head := self._sniffed(path)):
                 yield path
             elif head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)):
                 self.utf16.append(path)
             else:
                 self.skipped["binary"] += 1
+
+    def _sniffed(self, path: Path) -> bytes:
+        with located(shown(path)), path.open("rb") as file:
+            head = file.read(_SNIFFED_BYTES)
+        if may_hold_calls(head):
+            self.maybe_calls.append(path)
+        return head
 
     def _advance(self, states: set[int], name: str) -> set[int]:
         reached = set()
@@ -127,8 +137,3 @@ def _ignores(rules: _Rules, path: str) -> bool:
     """The nearest `.gitignore` that has a word to say decides."""
     verdicts = (spec.check_file(path.removeprefix(folder)).include for folder, spec in reversed(rules))
     return next((verdict for verdict in verdicts if verdict is not None), False)
-
-
-def _head(path: Path) -> bytes:
-    with located(shown(path)), path.open("rb") as file:
-        return file.read(_SNIFFED_BYTES)

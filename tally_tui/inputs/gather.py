@@ -3,9 +3,11 @@
 import codecs
 import os
 import re
+import shlex
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +15,10 @@ from tally_engine import Priority, Segment
 from tally_engine.reading import check_segment_count, located, numbered_segments, shown
 from tally_engine.wording import plural
 from tally_tui.inputs.disk import STDIN, Disk
+from tally_tui.inputs.documents import Documents
 from tally_tui.inputs.folders import EVERYTHING, Search
 from tally_tui.inputs.invocation import Source
+from tally_tui.inputs.kinds import HEAD_BYTES, holds_calls
 
 _MOST_FINDINGS = 20
 _BLOCK = 64 * 1024
@@ -23,7 +27,9 @@ _BLOCK = 64 * 1024
 class Gatherer:
     """Collects segments, each with an id of its own. Ids name files from the folder `home`."""
 
-    def __init__(self, disk: Disk, home: Path, own_files: Collection[Path]) -> None:
+    def __init__(self, disk: Disk, home: Path, own_files: Collection[Path], *, means_text: bool) -> None:
+        """`means_text` says that the user asked for text, so that requests in a folder are no surprise."""
+        self._means_text = means_text
         self._disk = disk
         self._home = home
         # A glob must not sweep up the settings, the report or the key.
@@ -93,10 +99,25 @@ class Gatherer:
             first, others = shown(min(search.utf16)), len(search.utf16) - 1
             subject = f"{first} and {plural(others, 'other')}, which are" if others else f"{first}, which is"
             self._notes.append(f"skipped {subject} UTF-16; save as UTF-8 what should be counted")
+        if not (self._means_text or source.place):
+            self._notes += self._about_calls(source, sorted(search.maybe_calls))
         if not paths:
             glob = source.path if source.pattern == EVERYTHING else source.path / source.pattern
             self._notes.append(f"{shown(glob)} matches no text file")
         return paths
+
+    def _about_calls(self, source: Source, paths: list[Path]) -> Iterator[str]:
+        documents = Documents(self._disk)
+        for path in paths:
+            if holds_calls(path, self._disk.read_from(path, 0, HEAD_BYTES), partial(documents.read, path)):
+                is_folder = source.pattern == EVERYTHING
+                name = shown(source.path if is_folder else source.path / source.pattern)
+                typed = shlex.quote(name) if is_folder else name
+                yield (
+                    f"{name} holds requests or logs, such as {shown(path)}, but is read as plain text, so none of them "
+                    f"is checked; `tally summary {typed}` adds them up, and `tally eval {typed}` fits every call"
+                )
+                return
 
     def _with_own_id(self, segment: Segment) -> Segment:
         name = own = str(segment.id)

@@ -44,13 +44,18 @@ _SEGMENT_TABLE = re.compile(r"^[ \t]*(?:\[\[ *segments? *\]\]|segment *= *\[)", 
 
 _SSE_START = re.compile(r"\s*(?:data|event|id|retry)?:")
 _JSON_START = re.compile(r"\s*[\[{]")
-_GZIP = b"\x1f\x8b"
+#: How gzip and Zstandard files start.
+_COMPRESSED = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd")
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 # Possessive, or a long run of white space would be tried at every split.
 _FIRST_RECORD = re.compile(r'\s*+\[?\s*+(\{)\s*"(\w+)"')
 _SEGMENT_KEYS = {"priority", "text", "pool"}
 _REQUEST_KEYS = {"messages", "contents", "conversations", "input", "model", "role"}
 _TELLING_KEY = re.compile(f'"(?:{"|".join(_REQUEST_KEYS | _SEGMENT_KEYS)})"\\s*:')
+_CALLS_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:[\[{]|(?:---\s+)?(?:http_)?interactions:)")
+_CALLS_KEY = re.compile(
+    rb'"(?:messages?|contents|conversations|input|role|request|payload|sessionId|resourceSpans)"\s*:|interactions:'
+)
 
 
 class _File:
@@ -129,7 +134,7 @@ def _is_segments(file: _File) -> bool:
 
 
 def _is_recording(file: _File) -> bool:
-    if file.start.startswith(_GZIP):
+    if file.start.startswith(_COMPRESSED):
         return _engine("recordings").detect(file.start) is not None
     if not (file.may_be_json or "interactions:" in file.head):
         return False
@@ -201,6 +206,20 @@ KIND_NAMES = tuple(str(kind) for kind in Kind if kind is not Kind.OTHER_JSON)
 def detect(path: Path, start: bytes, document: Callable[[], Any]) -> Kind:
     file = _File(path, start, document)
     return next(entry.kind for entry in FILE_KINDS if entry.recognizes(file))
+
+
+def may_hold_calls(start: bytes) -> bool:
+    """From the first few bytes of a file."""
+    return start.startswith(_COMPRESSED) or _CALLS_START.match(start) is not None
+
+
+def holds_calls(path: Path, start: bytes, document: Callable[[], Any]) -> bool:
+    """Whether such a file is a request, log or recording. Most others are told apart without being parsed."""
+    if not (start.startswith(_COMPRESSED) or _CALLS_KEY.search(start)):
+        return False
+    with suppress(InputError):
+        return ABOUT[detect(path, start, document)].source == "request"
+    return False
 
 
 def conversation_formats() -> dict[str, Kind]:

@@ -130,7 +130,7 @@ class Loader:
             if state.summaries and not state.conversation:
                 defaults = Policy(window=max((call.window for call in state.summaries()), default=0) or None)
         elif inputs.kind in (None, Kind.FRAMES):
-            inputs, pool_places = self._gathered(inputs)
+            inputs, pool_places = self._gathered(inputs, means_text=invocation.format == Kind.TEXT)
             defaults = replace(defaults, places={f"pools.{pool}": place for pool, place in pool_places.items()})
         return _layered(inputs, defaults, invocation)
 
@@ -140,13 +140,16 @@ class Loader:
     def document(self, path: Path) -> object:
         return self._documents.read(path)
 
-    def _gathered(self, inputs: Inputs) -> tuple[Inputs, Mapping[str, str]]:
+    def _gathered(self, inputs: Inputs, *, means_text: bool) -> tuple[Inputs, Mapping[str, str]]:
         from tally_tui.inputs.gather import Gatherer
 
         config = inputs.config
         own_files = *vars(inputs.proof).values(), config and config.path, inputs.policy_file and inputs.policy_file.path
         gatherer = Gatherer(
-            self._disk, config.path.parent if config else Path(), [p for p in own_files if isinstance(p, Path)]
+            self._disk,
+            config.path.parent if config else Path(),
+            [p for p in own_files if isinstance(p, Path)],
+            means_text=means_text,
         )
         for source in inputs.sources:
             gatherer.add(source)

@@ -2,6 +2,7 @@ import gzip
 import json
 
 import pytest
+import zstandard
 
 from tests.engine.chat.log_writers import lines
 from tests.engine.recordings import files
@@ -76,3 +77,41 @@ def test_subagents_in_files_of_their_own_are_found(run):
 
 def test_a_record_is_a_number(run):
     assert "expected a number from 1, or -1 for the last" in run("fit", "x", "--record", "-0").err
+
+
+def test_a_log_that_zstandard_compressed_opens_and_damage_is_named(run):
+    log = (SAMPLES / "agent-log/session.jsonl").read_bytes()
+    frames = zstandard.compress(log[:9000]) + zstandard.compress(log[9000:])
+    write({"log.jsonl": log, "log.jsonl.zst": frames, "cut.zst": frames + frames[:40]})
+    assert run("fit", "log.jsonl.zst").out == run("fit", "log.jsonl").out == (cut := run("fit", "cut.zst")).out
+    assert "the Zstandard data is damaged or cut short" in cut.err
+    write({"huge.zst": zstandard.compress(log + b"\n" * 2**25)})
+    assert "unzips to over 200 times its size" in run("fit", "huge.zst").error
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: "\ufeff" + json.dumps(REQUESTS[0]),
+        lambda: json.dumps(files.MESSAGES),
+        (SAMPLES / "agent-log/session.jsonl").read_bytes,
+        lambda: gzip.compress(files.batch()),
+        files.har,
+        files.vcr,
+    ],
+)
+def test_a_folder_of_calls_is_text_with_a_warning_that_names_the_right_commands(run, make):
+    write({"my calls/a.md": "Notes.", "my calls/package.json": '{"input": 1, "role": 2'})
+    assert run("fit", "my calls").err == ""
+    write({"my calls/more/one": make()})
+    done, as_text = run("fit", "my calls", "--fail-on", "overflow"), run("fit", "my calls", "--format", "text")
+    assert done.out == as_text.out
+    for said in (done.err, run("show", "my calls").out):
+        assert "such as my calls/more/one" in said
+        assert "`tally summary 'my calls'` adds them up, and `tally eval 'my calls'`" in said
+    assert "tally summary" not in as_text.err
+
+
+def test_a_folder_of_nothing_but_compressed_logs_names_those_commands_too(run):
+    write({"logs/a.jsonl.gz": gzip.compress((SAMPLES / "agent-log/session.jsonl").read_bytes())})
+    assert "`tally summary logs`" in run("fit", "logs").err

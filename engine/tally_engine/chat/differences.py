@@ -172,7 +172,7 @@ def diff_requests(old: object, new: object) -> RequestDiff:
         continues=broken_by is None and (first is None or first.old is None),
         exact=was.counter.exact and now.counter.exact,
         model=now.model,
-        caveats=tuple(dict.fromkeys([*_caveats(was), *_caveats(now)])),
+        caveats=tuple(dict.fromkeys([*_about_unlogged(was, now), *_caveats(was), *_caveats(now)])),
     )
 
 
@@ -272,10 +272,15 @@ def _shared(old: bytes, new: bytes) -> int:
     return at
 
 
+def _about_unlogged(*conversations: Conversation) -> Iterator[str]:
+    old, new = (sum(row.overhead for row in each.segments[:2] if row.kind is Kind.UNLOGGED) for each in conversations)
+    if old or new:
+        drift = f" The part of the bill that the log does not explain went from {old:,} to {new:,}." * (old != new)
+        yield f"A log lacks the system prompt and the tools, so they are taken to be the same.{drift}"
+
+
 def _caveats(conversation: Conversation) -> Iterator[str]:
     transcript = conversation._source.transcript
-    if any(segment.kind is Kind.UNLOGGED for segment in conversation.segments[:2]):
-        yield "A log lacks the system prompt and the tools, so they are taken to be the same."
     if transcript.hides_history:
         yield "The provider holds earlier messages, which are not compared."
     if paths := [path for path in transcript.uncounted if len(path) > 1]:

@@ -35,7 +35,7 @@ _ENTRIES_BETWEEN_PROGRESS = 50
 
 
 def detect(head: bytes) -> str | None:
-    """The format of a file, from its first 256 KB, gzipped or not. None if it is no recording."""
+    """The format of a file, from its first 256 KB, compressed or not. None if it is no recording."""
     start = Head(unzipped_start(head, HEAD_BYTES))
     return detect_log(start.data) or next((f.name for f in formats.FORMATS.values() if f.recognizes(start)), None)
 

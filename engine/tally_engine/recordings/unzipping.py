@@ -1,15 +1,19 @@
-"""Reading through gzip, within a limit."""
+"""Reading through gzip or Zstandard, within a limit."""
 
 import gzip
 import io
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from tally_engine.errors import FormatError
 
+if TYPE_CHECKING:
+    from tally_engine.recordings.zstd_file import ZstdFile
+
 MAGIC = b"\x1f\x8b"
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 MOST_EXPANSION = 200
 _FREE_BYTES = 8 * 2**20
 _CHUNK = 2**18
@@ -20,24 +24,18 @@ class BrokenGzip(FormatError):
 
 
 def unzipped_start(data: bytes, size: int) -> bytes:
-    """The first `size` bytes of a file that starts with `data`, whether or not it is gzipped."""
-    if not data.startswith(MAGIC):
+    """The first `size` bytes of a file that starts with `data`, whether or not it is compressed."""
+    if not data.startswith((MAGIC, _ZSTD_MAGIC)):
         return data[:size]
-    start = b""
-    try:
-        with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
-            while len(start) < size and (more := file.read1(size - len(start))):
-                start += more
-    except (OSError, EOFError, zlib.error):
-        pass  # Reading the file will name the fault.
-    return start
+    # It ends at a fault, which reading the file will name.
+    return io.BufferedReader(_Unzipper(io.BytesIO(data))).read(size)
 
 
 @contextmanager
 def unzipped(stream: BinaryIO) -> Iterator[BinaryIO]:
-    """`stream` itself, unless it is gzipped. It stays open."""
+    """`stream` itself, unless it is compressed. It stays open."""
     stream.seek(0)
-    is_zipped = stream.read(len(MAGIC)) == MAGIC
+    is_zipped = stream.read(len(_ZSTD_MAGIC)).startswith((MAGIC, _ZSTD_MAGIC))
     stream.seek(0)
     if not is_zipped:
         yield stream
@@ -63,7 +61,15 @@ class _Unzipper(io.RawIOBase):
     """It ends at a fault, so that all before it is read."""
 
     def __init__(self, stream: BinaryIO) -> None:
-        self._file = gzip.GzipFile(fileobj=stream, mode="rb")
+        self._name = "gzip" if stream.read(len(MAGIC)) == MAGIC else "Zstandard"
+        stream.seek(0)
+        self._file: gzip.GzipFile | ZstdFile
+        if self._name == "gzip":
+            self._file = gzip.GzipFile(fileobj=stream, mode="rb")
+        else:
+            from tally_engine.recordings import zstd_file
+
+            self._file = zstd_file.ZstdFile(stream)
         self.fault: str | None = None
 
     def readable(self) -> bool:
@@ -82,5 +88,5 @@ class _Unzipper(io.RawIOBase):
         try:
             return self._file.readinto1(memoryview(buffer)[:_CHUNK])
         except (gzip.BadGzipFile, EOFError, zlib.error):
-            self.fault = "the gzip data is damaged or cut short"
+            self.fault = f"the {self._name} data is damaged or cut short"
             return 0
