@@ -41,7 +41,9 @@ class Guard:
             self._keep_whole(slot)
             if self._is_required(slot):
                 self._keep_pinned(slot)
-        if left_out := any(slot.left_out for slot in slots):
+        # A row of no message, such as `not-in-the-log`, is not written, so nothing done to it can break a request.
+        changed = [slot for slot in changed if slot.segment.message is not None]
+        if left_out := any(slot.left_out for slot in changed):
             with _as_parts(slots) as parts:
                 self._leave_out_together([slot for slot in parts.values() if slot.left_out], parts)
                 self._keep_first_asker(list(parts.values()))

@@ -32,6 +32,7 @@ class Linker:
         self._endings: dict[tuple[int, int], list[int]] = {}
         self._continued: set[int] = set()
         self._failed: set[int] = set()
+        self._ending_of: dict[int, tuple[int, int]] = {}
 
     def link(self, index: int, request: Packed, model: str | None, *, failed: bool) -> Link:
         messages = next((value for key in _KEYS if isinstance(value := request.get(key), tuple)), ())
@@ -57,9 +58,20 @@ class Linker:
         self._links[index], self._models[index] = link, model
         if ending:
             self._endings.setdefault(ending, []).append(index)
+            self._ending_of[index] = ending
         if failed:
             self._failed.add(index)
         return link
+
+    def forget(self, index: int) -> None:
+        """No later call will be taken to continue this one."""
+        if ending := self._ending_of.pop(index, None):
+            self._endings[ending].remove(index)
+            if not self._endings[ending]:
+                del self._endings[ending]
+        del self._links[index], self._models[index]
+        self._continued.discard(index)
+        self._failed.discard(index)
 
     def _latest(self, ending: tuple[int, int] | None, model: str | None) -> int | None:
         """Of the calls that end so, one that nothing continues yet, and of this model, if there is one."""

@@ -49,7 +49,7 @@ def read_calls(stream: BinaryIO, format: str | None = None) -> Iterator[Entry]:
     """Each entry of a file that can seek, in the file's order, read only when it is asked for."""
     name = format_of(stream, format)
     with unzipped(stream) as plain:
-        if _is_log(name):
+        if is_log(name):
             recording = recording_of(_fed(LogReader(None if name == "log" else name), plain, None))
             yield from recording.calls()
             yield from recording.damaged
@@ -95,7 +95,7 @@ class RecordingReader:
         reading, self._reading = self._reading, None
         if not (reading and reading.reads_on and _mark(stream, self._mark.size) == self._mark):
             name = format_of(stream, self._format)
-            reading = (_OfLog if _is_log(name) else _OfCalls)(name, self._format, self._model, self._counter)
+            reading = (_OfLog if is_log(name) else _OfCalls)(name, self._format, self._model, self._counter)
             self.starts += 1
 
         def tell() -> None:
@@ -182,12 +182,12 @@ def format_of(stream: BinaryIO, given: str | None) -> str:
     _check(given)
     stream.seek(0)
     head = stream.read(HEAD_BYTES)
-    if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) and not _is_log(given):
+    if head.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) and not is_log(given):
         raise FormatError("this is not UTF-8; save the file as UTF-8", 1)
     return requests.NAME if given in REQUEST_FORMATS else given or detect(head) or requests.NAME
 
 
-def _is_log(name: str | None) -> bool:
+def is_log(name: str | None) -> bool:
     return name in ("log", *LOG_FORMATS)
 
 

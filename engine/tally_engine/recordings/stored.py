@@ -31,11 +31,63 @@ NO_CONTENT = "it was recorded without its content"
 _FIRST_FAILURE = 400
 
 
-class _Stored(NamedTuple):
+class StoredCall(NamedTuple):
     #: Its request is packed.
     call: Call
     link: Link | None = None
     problem: str | None = None
+
+    @classmethod
+    def of(cls, entry: Call | Damaged, packer: packing.Packer) -> "StoredCall":
+        if isinstance(entry, Damaged):
+            return cls(Call(None, entry.place), problem=entry.problem)
+        if entry.request is None:
+            return cls(entry, problem=_NO_CONTENT)
+        try:
+            return cls(replace(entry, request=packer.pack(entry.request)))
+        except FormatError as error:
+            return cls(Call(None, entry.place), problem=str(error))
+
+    @property
+    def failed(self) -> bool:
+        return (self.call.status or 0) >= _FIRST_FAILURE
+
+    def linked(self, index: int, linker: Linker) -> "StoredCall":
+        if self.problem:
+            return self
+        return self._replace(link=linker.link(index, self.call.request, self.call.model, failed=self.failed))
+
+
+def in_time_order(calls: Iterable[StoredCall]) -> list[StoredCall]:
+    return sorted(calls, key=lambda stored: stored.call.time or datetime.max.replace(tzinfo=UTC))
+
+
+class Reading(NamedTuple):
+    """What replaces the format, model and counter that each call implies."""
+
+    format: str | None = None
+    model: str | None = None
+    counter: Counter | None = None
+
+    def open(self, stored: StoredCall, memory: Memory) -> Conversation:
+        call, _, problem = stored
+        if problem:
+            raise FormatError(f"{call.place}: {problem}")
+        request = packing.unpack(call.request)
+        # Each message makes a segment, and making too many would take seconds.
+        check_segment_count(count_messages(request))
+        dialect = dialect_for(request, self.format or call.format)
+        transcript = dialect.read(request, memory)
+        # The bill of a call that was fitted on its way is not that of its original.
+        if call.usage and call.usage.prompt and not (call.fit and call.fit.used != call.fit.demand):
+            transcript = replace(transcript, provider_tokens=call.usage.prompt)
+        transcript = replace(transcript, caveat=call.caveat) if call.caveat else transcript
+        model = self.model or call.model
+        return build_conversation(Document(request), dialect, transcript, model, self.counter, memory=memory)
+
+    def parent(self, index: int) -> int | None:
+        link = stored.link
+        return link.parent if link else None
 
 
 def conversation_of(
@@ -58,8 +110,8 @@ class Store:
     """The calls read so far. One thread adds and measures, and any may open."""
 
     def __init__(self, format: str | None, model: str | None, counter: Counter | None) -> None:
-        self._format, self._model, self._counter = format, model, counter
-        self._calls: list[_Stored] = []
+        self.reading = Reading(format, model, counter)
+        self._calls: list[StoredCall] = []
         self._damaged: list[Damaged] = []
         self._skipped: Multiset[str] = Multiset()
         self._without_content = 0
@@ -76,7 +128,7 @@ class Store:
         vars(self).update(state, _joining=threading.Lock(), _joined=([], Joiner()))
 
     def add(self, entries: Iterable[Entry], *, by_time: bool = False) -> None:
-        new: list[_Stored] = []
+        new: list[StoredCall] = []
         for entry in entries:
             if isinstance(entry, Skipped):
                 self._skipped[entry.what] += 1
@@ -85,28 +137,15 @@ class Store:
             if len(self._calls) + len(new) > MOST_CALLS or self._packer.size > packing.MOST_BYTES:
                 limits = f"{MOST_CALLS:,} calls or {packing.MOST_BYTES >> 30} GiB of distinct content"
                 raise InputError(f"{entry.place}: the recording passes the limit of {limits}")
-        if by_time:
-            new.sort(key=lambda stored: stored.call.time or datetime.max.replace(tzinfo=UTC))
-        for stored in new:
-            call, link = stored.call, None
-            if not stored.problem:
-                failed = (call.status or 0) >= _FIRST_FAILURE
-                link = self._linker.link(len(self._calls), call.request, call.model, failed=failed)
-            self._calls.append(stored._replace(link=link))
+        for stored in in_time_order(new) if by_time else new:
+            self._calls.append(stored.linked(len(self._calls), self._linker))
 
     def recording(self, format: str, held: int) -> Recording:
         damaged, skipped = tuple(self._damaged), dict(self._skipped)
-        return _StoredRecording(format, len(self._calls), damaged, skipped, self._without_content, held, None, self)
+        return StoredRecording(format, len(self._calls), damaged, skipped, self._without_content, held, None, self)
 
     def open(self, index: int, memory: Memory = NO_MEMORY) -> Conversation:
-        call, _, problem = self._calls[index]
-        if problem:
-            raise FormatError(f"{call.place}: {problem}")
-        return conversation_of(call, packing.unpack(call.request), self._format, self._model, self._counter, memory)
-
-    def parent(self, index: int) -> int | None:
-        link = self._calls[index].link
-        return link.parent if link else None
+        return self.reading.open(self._calls[index], memory)
 
     def timeline(self, index: int) -> Timeline:
         chain = [index]
@@ -139,17 +178,13 @@ class Store:
                 progress(len(self._summaries), size)
         return tuple(self._summaries[:size])
 
-    def _stored(self, entry: Call | Damaged) -> _Stored:
-        if isinstance(entry, Call) and entry.request is None:
+    def _stored(self, entry: Call | Damaged) -> StoredCall:
+        stored = StoredCall.of(entry, self._packer)
+        if stored.problem == _NO_CONTENT:
             self._without_content += 1
-            return _Stored(entry, problem=NO_CONTENT)
-        if isinstance(entry, Call):
-            try:
-                return _Stored(replace(entry, request=self._packer.pack(entry.request)))
-            except FormatError as error:
-                entry = Damaged(entry.place, str(error))
-        self._damaged.append(entry)
-        return _Stored(Call(None, entry.place), problem=entry.problem)
+        elif stored.problem:
+            self._damaged.append(Damaged(entry.place, stored.problem))
+        return stored
 
     def _measured(self, index: int) -> tuple[CallSummary, Uncounted | None]:
         call, link, _ = self._calls[index]
@@ -181,8 +216,15 @@ class Store:
 
 
 @dataclass(frozen=True, eq=False)
-class _StoredRecording(Recording):
+class StoredRecording(Recording):
     _store: Store = field(repr=False)
+
+    @property
+    def reading(self) -> Reading:
+        return self._store.reading
+
+    def stored(self) -> list[StoredCall]:
+        return self._store._calls[: self.size]
 
     def summaries(self, progress: Progress | None = None) -> tuple[CallSummary, ...]:
         return self._store.summaries(self.size, progress)

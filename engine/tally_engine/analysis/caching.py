@@ -1,0 +1,121 @@
+"""How each call of a recording meets the prompt cache, whatever is then sent of it."""
+
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+from tally_engine.analysis.cache import Blocks, Prompt, PromptCache, Sizing
+from tally_engine.analysis.cache_rules import (
+    HOUR,
+    INSTRUCTIONS,
+    LAST,
+    MINUTES_5,
+    Breakpoints,
+    CacheRules,
+    asked_by,
+    rules_for,
+)
+from tally_engine.analysis.calls import RecordedCall
+from tally_engine.chat.costs.usage import Charge, Usage
+from tally_engine.chat.turns.timeline import Timeline
+from tally_engine.values import Kind
+
+#: Rows without text. Their tokens are in a `Sizing`, and they are no blocks.
+FLAT_KINDS = (Kind.FRAMING, Kind.UNLOGGED)
+INSTRUCTION_KINDS = (Kind.TOOL_DEFINITION, Kind.SYSTEM)
+
+
+class Caching(NamedTuple):
+    """One call's terms with the cache."""
+
+    call: RecordedCall
+    model: str | None
+    #: Prompts share a prefix only if they have the same start.
+    start: Hashable
+    sizing: Sizing
+    rules: CacheRules
+    breakpoints: Breakpoints
+    #: The tokens that were cached before the recording began.
+    warm: int = 0
+    #: Where the bill shows that the prefix broke inside what a log lacks. It would have done so under any policy.
+    hidden_break: int | None = None
+
+    @property
+    def lifetime(self) -> int:
+        """The seconds for which the end of the prompt is kept."""
+        return next(reversed(self.breakpoints.values()), self.rules.lifetime)
+
+    @property
+    def recorded(self) -> tuple[Charge, ...]:
+        """What it was billed. Only a log says which writes were for an hour; otherwise the breakpoints do."""
+        charges = self.call.charges
+        if self.call.timeline or not charges:
+            return charges
+        hour_write = charges[0].usage.cache_write if self.lifetime == HOUR else 0
+        return (charges[0]._replace(model=charges[0].model or self.model, hour_write=hour_write),)
+
+    def prompt(self, blocks: Blocks, block_of: Callable[[str], int | None]) -> Prompt:
+        """`block_of` finds a breakpoint's block. One that was not sent takes its breakpoint with it."""
+        last = len(blocks.keys) - 1
+        found = ((last if id == LAST else block_of(id), lifetime) for id, lifetime in self.breakpoints.items())
+        breakpoints = sorted((at, lifetime) for at, lifetime in found if at is not None)
+        return Prompt(blocks, self.sizing, self.rules, breakpoints, self.hidden_break)
+
+    def send(self, prompt: Prompt, cache: PromptCache) -> tuple[Charge, ...]:
+        """What the prompt would be billed, had the model answered as it did."""
+        if self.call.failed:
+            return ()
+        usage, hour_write = cache.send(prompt, self.call.time)
+        own, *added = self.call.charges or [Charge(None, Usage())]
+        usage = usage._replace(output=own.usage.output)
+        return (own._replace(model=self.model, usage=usage, hour_write=hour_write), *added)
+
+
+def rolling(lifetime: int) -> Breakpoints:
+    """As agents set them: after the instructions, and on the newest block."""
+    return {INSTRUCTIONS: lifetime, LAST: lifetime}
+
+
+class Cachings:
+    """Takes the calls of a recording in order."""
+
+    def __init__(self) -> None:
+        self._is_first = True
+        #: For each timeline, the size of what stands before its first message, and its latest lifetime.
+        self._timelines: dict[Timeline, tuple[int, int]] = {}
+
+    def of(self, call: RecordedCall) -> Caching:
+        caching = self._of_request(call) if call.timeline is None else self._of_turn(call, call.timeline)
+        if call.charges and (self._is_first or call.turn == 1):
+            caching = caching._replace(warm=call.charges[0].usage.cache_read)
+        self._is_first = False
+        return caching
+
+    def _of_request(self, call: RecordedCall) -> Caching:
+        conversation = call.open()
+        flat = sum(row.overhead for row in conversation.segments[:2] if row.kind in FLAT_KINDS)
+        sizing = _sizing(flat, 0, conversation.tokens - flat, conversation.provider_tokens)
+        return Caching(call, conversation.model, conversation.model, sizing, *asked_by(conversation))
+
+    def _of_turn(self, call: RecordedCall, timeline: Timeline) -> Caching:
+        """A turn does not say where its breakpoints were, but its bill says how long they lasted."""
+        assert call.turn is not None
+        turn, setting = timeline.turns[call.turn - 1], timeline._calls[call.turn - 1].setting
+        rules = rules_for(setting.model, setting.dialect.name)
+        flat = sum(turn.by_kind.get(kind, 0) for kind in FLAT_KINDS)
+        head, lifetime = self._timelines.get(timeline, (flat, MINUTES_5))
+        if call.charges and (written := call.charges[0].usage.cache_write):
+            lifetime = HOUR if 2 * call.charges[0].hour_write > written else MINUTES_5
+        self._timelines[timeline] = head, lifetime
+        # Where our count has passed the provider's, the log shows messages that were no longer sent.
+        hidden = flat if turn.unlogged else max(flat, min(head, (turn.provider_tokens or 0) // 2))
+        sizing = _sizing(hidden, min(head, hidden), turn.tokens - flat, turn.provider_tokens)
+        breakpoints = rolling(lifetime) if rules.needs_breakpoints else {}
+        read = call.charges[0].usage.cache_read if call.charges else 0
+        # Reading nothing at all shows expiry or no caching, which are simulated.
+        hidden_break = read if 0 < read <= sizing.head else None
+        start = setting.model, timeline.name
+        return Caching(call, setting.model, start, sizing, rules, breakpoints, hidden_break=hidden_break)
+
+
+def _sizing(flat: int, head: int, in_blocks: int, billed: int | None) -> Sizing:
+    return Sizing(flat, head, (billed - flat) / in_blocks if billed and billed > flat and in_blocks else 1)

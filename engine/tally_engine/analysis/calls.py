@@ -1,0 +1,114 @@
+"""The calls of any recording in one shape, with what a replay needs of each."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from functools import lru_cache, partial
+from itertools import takewhile
+from typing import NamedTuple
+
+from tally_engine.assembly.prepared import Prepared
+from tally_engine.chat.conversation import Conversation
+from tally_engine.chat.costs.usage import Charge
+from tally_engine.chat.transcript import Speaker
+from tally_engine.chat.turns.calls import ToolCall
+from tally_engine.chat.turns.timeline import Timeline
+from tally_engine.errors import FormatError, InputError
+from tally_engine.memory import Memory
+from tally_engine.recordings.formats.format import time_of
+from tally_engine.recordings.logged import LoggedRecording
+from tally_engine.recordings.recording import Recording
+from tally_engine.recordings.stored import Reading, StoredCall, StoredRecording
+from tally_engine.values import Kind
+
+_KEPT_OPEN = 16
+#: What opening a call raises if its request cannot be read.
+UNREADABLE = (FormatError, InputError)
+
+
+class RecordedCall(NamedTuple):
+    #: From 1, as `--record` takes it.
+    number: int
+    #: The number of the call that it continues.
+    parent: int | None
+    open: Callable[[], Conversation]
+    #: The tools that its real reply called, as far as the recording shows them.
+    reply: Callable[[], Sequence[ToolCall]]
+    time: datetime | None = None
+    #: What the provider billed. The first is the model's own.
+    charges: tuple[Charge, ...] = ()
+    #: The provider refused it, and billed nothing.
+    failed: bool = False
+    #: Where no request was recorded, the timeline that it is a turn of.
+    timeline: Timeline | None = None
+    turn: int | None = None
+
+
+def calls_of(recording: Recording) -> Iterator[RecordedCall]:
+    if isinstance(recording, StoredRecording):
+        return stored_calls(dict(enumerate(recording.stored())), recording.reading)
+    assert isinstance(recording, LoggedRecording)
+    return _turns((timeline, turn, time_of(timestamp)) for timeline, turn, timestamp in recording._calls)
+
+
+def turns_of(timeline: Timeline) -> Iterator[RecordedCall]:
+    return _turns((timeline, turn.number, None) for turn in timeline.turns)
+
+
+def stored_calls(calls: Mapping[int, StoredCall], reading: Reading) -> Iterator[RecordedCall]:
+    """`calls` are by their index in the file, in order."""
+    memory = Memory()
+    children = {call.link.parent: index for index, call in reversed(list(calls.items())) if call.link}
+
+    # A call is opened for its parent's reply, and soon again for itself.
+    @lru_cache(_KEPT_OPEN)
+    def opened(index: int) -> Conversation:
+        return reading.open(calls[index], memory)
+
+    def reply(index: int) -> Sequence[ToolCall]:
+        try:
+            return _reply_in(opened(children[index]), opened(index)) if index in children else ()
+        except UNREADABLE:
+            return ()
+
+    for index, stored in calls.items():
+        call, parent = stored.call, stored.link.parent if stored.link else None
+        yield RecordedCall(
+            index + 1,
+            None if parent is None else parent + 1,
+            partial(opened, index),
+            partial(reply, index),
+            call.time,
+            (Charge(call.model, call.usage),) if call.usage else (),
+            stored.failed,
+        )
+
+
+def _turns(turns: Iterable[tuple[Timeline, int, datetime | None]]) -> Iterator[RecordedCall]:
+    memory = Memory()
+    latest: dict[Timeline, int] = {}
+    for number, (timeline, turn, time) in enumerate(turns, 1):
+        call, opened = timeline._calls[turn - 1], partial(_remembering, timeline, turn, memory)
+        reply = partial(tuple, call.reply)
+        yield RecordedCall(number, latest.get(timeline), opened, reply, time, call.charges, False, timeline, turn)
+        latest[timeline] = number
+
+
+def _remembering(timeline: Timeline, turn: int, memory: Memory) -> Conversation:
+    """What rules find in a text, and its shorter forms, then serve every later turn."""
+    conversation = timeline.conversation(turn)
+    return replace(conversation, segments=Prepared(conversation.segments, _memory=memory))
+
+
+def _reply_in(later: Conversation, earlier: Conversation) -> Sequence[ToolCall]:
+    """The reply that follows the last text of `earlier` in the call that continues it."""
+    messages, rows = later._source.layout.messages, later.segments[:]
+    last = earlier.segments[-1].data
+
+    def is_reply(at: int) -> bool:
+        message = rows[at].message
+        return message is not None and messages[message].speaker is Speaker.MODEL
+
+    starts = (at for at in range(len(rows) - 1, 0, -1) if rows[at - 1].data == last and is_reply(at))
+    reply = (rows[at] for at in takewhile(is_reply, range(next(starts, len(rows)), len(rows))))
+    return [ToolCall(row.tool or "", row.data) for row in reply if row.kind is Kind.TOOL_CALL]

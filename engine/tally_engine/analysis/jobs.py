@@ -1,0 +1,101 @@
+"""One piece of an evaluation, which holds all that it needs and so can run in any process."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tally_engine.analysis.batching import Batch
+from tally_engine.analysis.caching import Cachings
+from tally_engine.analysis.calls import UNREADABLE, RecordedCall, calls_of, stored_calls
+from tally_engine.analysis.inputs import Source
+from tally_engine.analysis.replaying import Player, Replayed
+from tally_engine.analysis.scores import MOST_LISTED, Evaluation, Place, Problem, Score
+from tally_engine.chat.detect import FORMATS as REQUEST_FORMATS
+from tally_engine.counters import load_counter
+from tally_engine.counting.cache import Progress
+from tally_engine.counting.counter import Counter
+from tally_engine.policy.policy import Policy
+from tally_engine.reading.files import located
+from tally_engine.recordings.recording import Recording
+from tally_engine.recordings.stored import Reading
+from tally_engine.values import Kind
+
+#: The model and the counter that a policy names.
+_Counting = tuple[str | None, str | Path | Counter | None]
+
+
+@dataclass(frozen=True)
+class Job:
+    file: str
+    #: A whole log, a recording that has been read, or some conversations of a file.
+    work: Source | Recording | Batch
+    policies: Mapping[str, Policy]
+    required: Sequence[str]
+    format: str | None = None
+    #: A call of the batch before. It only fills the cache with what conversations share, such as their instructions.
+    warm_up: int | None = None
+
+    def run(self, progress: Progress | None = None) -> Evaluation:
+        """Policies that count alike are played together, so that each text is counted once."""
+        groups: dict[_Counting, dict[str, Policy]] = {}
+        for name, policy in self.policies.items():
+            groups.setdefault((policy.model, policy.counter), {})[name] = policy
+        if len(groups) != 1:
+            # No trimming is then counted as the calls themselves say.
+            groups = {(None, None): {}} | groups
+        first, *others = (self._play(counting, policies, progress) for counting, policies in groups.items())
+        scores = {name: score for result in (first, *others) for name, score in result.policies.items()}
+        first.policies = {name: scores[name] for name in self.policies}
+        return first
+
+    def _play(self, counting: _Counting, policies: Mapping[str, Policy], progress: Progress | None) -> Evaluation:
+        result = Evaluation(policies={name: Score() for name in policies})
+        players = [(Player(None), result.untrimmed)]
+        players += [(Player(policy, self.required), result.policies[name]) for name, policy in policies.items()]
+        cachings, (calls, total, damaged) = Cachings(), self._calls(*counting)
+        for what in damaged:
+            _note(result, Problem(Place(self.file, 0), what))
+        for done, recorded in enumerate(calls):
+            if progress:
+                progress(done, total)
+            place, counts = Place(self.file, recorded.number), recorded.number - 1 != self.warm_up
+            try:
+                call = Replayed(cachings.of(recorded))
+            except UNREADABLE as error:
+                if counts:
+                    _note(result, Problem(place, str(error)))
+                continue
+            with located(str(place)):
+                for player, score in players:
+                    outcome = player.play(call)
+                    if counts:
+                        score.add(place, call, outcome)
+            if counts:
+                _count(result, call)
+        for player, score in players:
+            score.found = player.found
+        return result
+
+    def _calls(
+        self, model: str | None, named: str | Path | Counter | None
+    ) -> tuple[Iterable[RecordedCall], int, list[str]]:
+        """The calls, how many they are, and the damaged lines of a log, which are no calls."""
+        counter = None if named is None else load_counter(named)
+        if isinstance(self.work, dict):
+            reading = Reading(self.format if self.format in REQUEST_FORMATS else None, model, counter)
+            return stored_calls(self.work, reading), len(self.work), []
+        recording = self.work.read(model, counter) if isinstance(self.work, Source) else self.work
+        damaged = [f"{place}: {problem}" for place, problem in recording.damaged] if recording.log else []
+        return calls_of(recording), recording.size, damaged
+
+
+def _note(result: Evaluation, problem: Problem) -> None:
+    result.unreadable += 1
+    result.problems += [problem][: MOST_LISTED - len(result.problems)]
+
+
+def _count(result: Evaluation, call: Replayed) -> None:
+    result.recorded.add(call.caching.recorded, call.call.time)
+    result.estimated += not call.conversation.counter.exact
+    result.untimed += call.call.time is None
+    result.partly_logged += any(row.kind is Kind.UNLOGGED for row in call.conversation.segments[:2])

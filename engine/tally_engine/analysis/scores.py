@@ -1,0 +1,174 @@
+"""What a replay adds up to. The results of separate replays add up with `+`, in any order."""
+
+from collections import Counter as Multiset
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from tally_engine.analysis.bill import Bill
+from tally_engine.analysis.losses import Loss
+from tally_engine.analysis.replaying import Fate, Outcome, Replayed
+
+MOST_LISTED = 20
+_MOST_NAMES = 5
+
+
+class Place(NamedTuple):
+    file: str
+    #: From 1, as `--record` takes it.
+    record: int
+
+    def __str__(self) -> str:
+        return f"{self.file}, record {self.record:,}" if self.file else f"record {self.record:,}"
+
+
+class Problem(NamedTuple):
+    place: Place
+    #: A sentence.
+    what: str
+
+
+class BadCall(NamedTuple):
+    """A call that a policy cannot fit, or that it takes something from."""
+
+    place: Place
+    fate: Fate
+    #: The tokens of the whole call, and of what would be sent.
+    demand: int
+    sent: int
+    #: How many things the real reply used that were lost, and the first few.
+    missing: int
+    names: tuple[str, ...]
+    #: The id of the segment that held the first of them.
+    segment: str | None
+
+    @property
+    def rank(self) -> tuple[bool, int, int, Place]:
+        """The worst sorts first."""
+        return self.fate is not Fate.IMPOSSIBLE, -self.missing, self.sent - self.demand, self.place
+
+
+@dataclass
+class Score:
+    """One policy over many calls."""
+
+    fates: Multiset[Fate] = field(default_factory=Multiset)
+    #: How many calls would send each number of tokens.
+    sizes: Multiset[int] = field(default_factory=Multiset)
+    #: In tokens, over all calls.
+    losses: Multiset[Loss] = field(default_factory=Multiset)
+    #: The person's prompts, each counted in every call that had it, and those of them that stay whole.
+    prompts: int = 0
+    prompts_kept: int = 0
+    #: The calls whose real reply is known and called tools, and those of them that lose something that it used.
+    judged: int = 0
+    losing: int = 0
+    #: Simulated, with the output that was recorded.
+    bill: Bill = field(default_factory=Bill)
+    worst: list[BadCall] = field(default_factory=list)
+    #: For `overflow`, `drop`, `cut` and each required role: how many calls offend, and the first that does.
+    offences: Multiset[str] = field(default_factory=Multiset)
+    first_offences: dict[str, Problem] = field(default_factory=dict)
+    #: The required roles that some call had.
+    found: set[str] = field(default_factory=set)
+
+    @property
+    def calls(self) -> int:
+        return self.fates.total()
+
+    @property
+    def tokens(self) -> int:
+        return sum(size * calls for size, calls in self.sizes.items())
+
+    @property
+    def kept_prompts(self) -> float | None:
+        """The share of prompts that stay whole."""
+        return self.prompts_kept / self.prompts if self.prompts else None
+
+    @property
+    def needed_next(self) -> float | None:
+        """The share of judged calls that keep all that their real reply used. It is a proxy."""
+        return (self.judged - self.losing) / self.judged if self.judged else None
+
+    def percentile(self, percent: int) -> int | None:
+        """The least size that so many percent of the calls are within."""
+        sizes = sorted(self.sizes)
+        within = zip(sizes, accumulate(self.sizes[size] for size in sizes), strict=True)
+        return next((size for size, calls in within if 100 * calls >= percent * self.calls), None)
+
+    def lost_by(self, key: Callable[[Loss], str | None]) -> list[tuple[str | None, int]]:
+        """Tokens, the most first."""
+        sums: Multiset[str | None] = Multiset()
+        for loss, tokens in self.losses.items():
+            sums[key(loss)] += tokens
+        return sorted(sums.items(), key=lambda item: (-item[1], item[0] or ""))
+
+    def add(self, place: Place, call: Replayed, outcome: Outcome) -> None:
+        self.fates[outcome.fate] += 1
+        self.sizes[outcome.tokens] += 1
+        self.prompts += len(call.prompts)
+        self.prompts_kept += outcome.prompts_kept
+        self.judged += bool(call.reply)
+        self.bill.add(outcome.charges, call.call.time)
+        for event, what in outcome.offences.items():
+            self.offences[event] += 1
+            self.first_offences.setdefault(event, Problem(place, what))
+        if outcome.fate is not Fate.WHOLE:
+            missing = outcome.missing
+            self.losses.update(outcome.losses)
+            self.losing += bool(missing)
+            names, segment = tuple(name for name, _ in missing[:_MOST_NAMES]), missing[0][1].id if missing else None
+            bad = BadCall(place, outcome.fate, call.tokens, outcome.tokens, len(missing), names, segment)
+            self.worst = _worst([*self.worst, bad])
+
+    def __add__(self, other: "Score") -> "Score":
+        return Score(
+            **_sums(self, other, but=("worst", "first_offences", "found")),
+            worst=_worst(self.worst + other.worst),
+            first_offences=_joined(self.first_offences, other.first_offences, min),
+            found=self.found | other.found,
+        )
+
+
+@dataclass
+class Evaluation:
+    """Policies over the same calls, beside no trimming at all."""
+
+    untrimmed: Score = field(default_factory=Score)
+    #: By name.
+    policies: dict[str, Score] = field(default_factory=dict)
+    #: What the provider billed, for the calls that say.
+    recorded: Bill = field(default_factory=Bill)
+    #: The calls whose count is an estimate, and those that have no time, for which no cache entry expires.
+    estimated: int = 0
+    untimed: int = 0
+    #: The calls that have tokens which their log lacks.
+    partly_logged: int = 0
+    #: The records that could not be read, and the first few.
+    unreadable: int = 0
+    problems: list[Problem] = field(default_factory=list)
+
+    @property
+    def calls(self) -> int:
+        return self.untrimmed.calls
+
+    def __add__(self, other: "Evaluation") -> "Evaluation":
+        return Evaluation(
+            **_sums(self, other, but=("policies", "problems")),
+            policies=_joined(self.policies, other.policies, Score.__add__),
+            problems=sorted(self.problems + other.problems)[:MOST_LISTED],
+        )
+
+
+def _worst(calls: list[BadCall]) -> list[BadCall]:
+    return sorted(calls, key=lambda call: call.rank)[:MOST_LISTED]
+
+
+def _sums(one: Any, other: Any, but: tuple[str, ...]) -> dict[str, Any]:
+    names = (each.name for each in fields(one) if each.name not in but)
+    return {name: getattr(one, name) + getattr(other, name) for name in names}
+
+
+def _joined(one: Mapping[str, Any], other: Mapping[str, Any], join: Callable[[Any, Any], Any]) -> dict[str, Any]:
+    return {**one, **{key: join(one[key], value) if key in one else value for key, value in other.items()}}
