@@ -1,0 +1,46 @@
+"""Recorded calls as a whole: where their tokens and money went, and what other policies would make of them.
+
+The names in `__all__` are the public interface. Submodules are not.
+"""
+
+from typing import TYPE_CHECKING
+
+from tally_engine.lazy import defer_imports
+
+if TYPE_CHECKING or not defer_imports(__name__):
+    from tally_engine.analysis.bill import Bill, BillLine
+    from tally_engine.analysis.evaluating import evaluate
+    from tally_engine.analysis.findings import Finding
+    from tally_engine.analysis.inputs import Source
+    from tally_engine.analysis.losses import EVENTS, Loss
+    from tally_engine.analysis.misses import Cause, Miss
+    from tally_engine.analysis.replaying import Fate
+    from tally_engine.analysis.room import Room
+    from tally_engine.analysis.scores import BadCall, Evaluation, Place, Problem, Score
+    from tally_engine.analysis.skimming import Skim, skim_log
+    from tally_engine.analysis.summary import BilledCall, Summary, ToolUse, summarize
+
+__all__ = [
+    "EVENTS",
+    "BadCall",
+    "Bill",
+    "BillLine",
+    "BilledCall",
+    "Cause",
+    "Evaluation",
+    "Fate",
+    "Finding",
+    "Loss",
+    "Miss",
+    "Place",
+    "Problem",
+    "Room",
+    "Score",
+    "Skim",
+    "Source",
+    "Summary",
+    "ToolUse",
+    "evaluate",
+    "skim_log",
+    "summarize",
+]

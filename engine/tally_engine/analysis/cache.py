@@ -26,7 +26,9 @@ class Blocks:
         del self.keys[blocks + 1 :], self.ends[blocks + 1 :]
 
     def extend(self, contents: Iterable[Hashable], tokens: Iterable[int]) -> None:
-        self.keys += islice(accumulate(contents, lambda key, content: hash((key, content)), initial=self.keys[-1]), 1, None)
+        self.keys += islice(
+            accumulate(contents, lambda key, content: hash((key, content)), initial=self.keys[-1]), 1, None
+        )
         self.ends += islice(accumulate(tokens, initial=self.ends[-1]), 1, None)
 
 

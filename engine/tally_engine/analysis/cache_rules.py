@@ -56,7 +56,9 @@ Breakpoints = dict[str, int]
 def rules_for(model: str | None, format: str) -> CacheRules:
     name = bare_name(model or "") or {"anthropic": "claude", "gemini": "gemini"}.get(format, "")
     rules = next(rules for pattern, rules in _RULES if re.match(pattern, name))
-    return rules._replace(needs_breakpoints=True, bills_writes=True, step=1) if format == bedrock.DIALECT.name else rules
+    return (
+        rules._replace(needs_breakpoints=True, bills_writes=True, step=1) if format == bedrock.DIALECT.name else rules
+    )
 
 
 def asked_by(conversation: Conversation) -> tuple[CacheRules, Breakpoints]:

@@ -1,6 +1,7 @@
 """How each call of a recording meets the prompt cache, whatever is then sent of it."""
 
 from collections.abc import Callable, Hashable
+from datetime import datetime
 from typing import NamedTuple
 
 from tally_engine.analysis.cache import Blocks, Prompt, PromptCache, Sizing
@@ -27,8 +28,10 @@ INSTRUCTION_KINDS = (Kind.TOOL_DEFINITION, Kind.SYSTEM)
 class Caching(NamedTuple):
     """One call's terms with the cache."""
 
-    call: RecordedCall
     model: str | None
+    time: datetime | None
+    #: What it was billed. The first is the model's own. None if the provider refused it.
+    recorded: tuple[Charge, ...] | None
     #: Prompts share a prefix only if they have the same start.
     start: Hashable
     sizing: Sizing
@@ -38,20 +41,13 @@ class Caching(NamedTuple):
     warm: int = 0
     #: Where the bill shows that the prefix broke inside what a log lacks. It would have done so under any policy.
     hidden_break: int | None = None
+    #: Its flat tokens are mostly what its log lacks.
+    has_unlogged: bool = False
 
     @property
     def lifetime(self) -> int:
         """The seconds for which the end of the prompt is kept."""
         return next(reversed(self.breakpoints.values()), self.rules.lifetime)
-
-    @property
-    def recorded(self) -> tuple[Charge, ...]:
-        """What it was billed. Only a log says which writes were for an hour; otherwise the breakpoints do."""
-        charges = self.call.charges
-        if self.call.timeline or not charges:
-            return charges
-        hour_write = charges[0].usage.cache_write if self.lifetime == HOUR else 0
-        return (charges[0]._replace(model=charges[0].model or self.model, hour_write=hour_write),)
 
     def prompt(self, blocks: Blocks, block_of: Callable[[str], int | None]) -> Prompt:
         """`block_of` finds a breakpoint's block. One that was not sent takes its breakpoint with it."""
@@ -60,12 +56,14 @@ class Caching(NamedTuple):
         breakpoints = sorted((at, lifetime) for at, lifetime in found if at is not None)
         return Prompt(blocks, self.sizing, self.rules, breakpoints, self.hidden_break)
 
-    def send(self, prompt: Prompt, cache: PromptCache) -> tuple[Charge, ...]:
-        """What the prompt would be billed, had the model answered as it did."""
-        if self.call.failed:
+    def send(self, prompt: Prompt, cache: PromptCache, whole: Prompt | None = None) -> tuple[Charge, ...]:
+        """What the prompt would be billed, had the model answered as it did. `whole` is it untrimmed."""
+        if self.warm:
+            cache.warm(whole or prompt, self.warm, self.time)
+        if self.recorded is None:
             return ()
-        usage, hour_write = cache.send(prompt, self.call.time)
-        own, *added = self.call.charges or [Charge(None, Usage())]
+        usage, hour_write = cache.send(prompt, self.time)
+        own, *added = self.recorded or [Charge(None, Usage())]
         usage = usage._replace(output=own.usage.output)
         return (own._replace(model=self.model, usage=usage, hour_write=hour_write), *added)
 
@@ -94,7 +92,14 @@ class Cachings:
         conversation = call.open()
         flat = sum(row.overhead for row in conversation.segments[:2] if row.kind in FLAT_KINDS)
         sizing = _sizing(flat, 0, conversation.tokens - flat, conversation.provider_tokens)
-        return Caching(call, conversation.model, conversation.model, sizing, *asked_by(conversation))
+        model = conversation.model
+        caching = Caching(model, call.time, None if call.failed else (), model, sizing, *asked_by(conversation))
+        if not call.charges:
+            return caching
+        # Only a log says which writes were for an hour. Here the breakpoints do.
+        own = call.charges[0]
+        hour_write = own.usage.cache_write if caching.lifetime == HOUR else 0
+        return caching._replace(recorded=(own._replace(model=own.model or model, hour_write=hour_write),))
 
     def _of_turn(self, call: RecordedCall, timeline: Timeline) -> Caching:
         """A turn does not say where its breakpoints were, but its bill says how long they lasted."""
@@ -114,7 +119,8 @@ class Cachings:
         # Reading nothing at all shows expiry or no caching, which are simulated.
         hidden_break = read if 0 < read <= sizing.head else None
         start = setting.model, timeline.name
-        return Caching(call, setting.model, start, sizing, rules, breakpoints, hidden_break=hidden_break)
+        caching = Caching(setting.model, call.time, call.charges, start, sizing, rules, breakpoints)
+        return caching._replace(hidden_break=hidden_break, has_unlogged=hidden > turn.by_kind.get(Kind.FRAMING, 0))
 
 
 def _sizing(flat: int, head: int, in_blocks: int, billed: int | None) -> Sizing:

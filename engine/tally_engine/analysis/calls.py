@@ -42,6 +42,8 @@ class RecordedCall(NamedTuple):
     #: Where no request was recorded, the timeline that it is a turn of.
     timeline: Timeline | None = None
     turn: int | None = None
+    #: No call continues it.
+    is_last: bool = False
 
 
 def calls_of(recording: Recording) -> Iterator[RecordedCall]:
@@ -81,6 +83,7 @@ def stored_calls(calls: Mapping[int, StoredCall], reading: Reading) -> Iterator[
             call.time,
             (Charge(call.model, call.usage),) if call.usage else (),
             stored.failed,
+            is_last=index not in children,
         )
 
 
@@ -89,8 +92,8 @@ def _turns(turns: Iterable[tuple[Timeline, int, datetime | None]]) -> Iterator[R
     latest: dict[Timeline, int] = {}
     for number, (timeline, turn, time) in enumerate(turns, 1):
         call, opened = timeline._calls[turn - 1], partial(_remembering, timeline, turn, memory)
-        reply = partial(tuple, call.reply)
-        yield RecordedCall(number, latest.get(timeline), opened, reply, time, call.charges, False, timeline, turn)
+        reply, parent, is_last = partial(tuple, call.reply), latest.get(timeline), turn == len(timeline.turns)
+        yield RecordedCall(number, parent, opened, reply, time, call.charges, False, timeline, turn, is_last)
         latest[timeline] = number
 
 

@@ -1,6 +1,5 @@
 """Trying policies on recorded calls."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future
@@ -10,7 +9,7 @@ from itertools import cycle
 from typing import Literal
 
 from tally_engine.analysis.batching import Batch, batches
-from tally_engine.analysis.inputs import Source
+from tally_engine.analysis.inputs import Input, Source, as_sources
 from tally_engine.analysis.jobs import Job
 from tally_engine.analysis.scores import Evaluation, Score
 from tally_engine.counting.cache import Progress
@@ -23,7 +22,6 @@ from tally_engine.recordings.reader import format_of, is_log, read_calls
 from tally_engine.recordings.recording import Recording
 from tally_engine.recordings.unzipping import BrokenGzip
 
-Input = str | os.PathLike[str] | Source | Recording
 #: Conversations take turns between two halves, in the order in which they begin. A log counts as one.
 Half = Literal[0, 1]
 
@@ -80,11 +78,6 @@ def evaluate(
         for future, _ in running:
             future.cancel()
     return result
-
-
-def as_sources(inputs: Input | Iterable[Input]) -> list[Source | Recording]:
-    each = [inputs] if isinstance(inputs, str | os.PathLike | Source | Recording) else inputs
-    return [one if isinstance(one, Source | Recording) else Source(one) for one in each]
 
 
 def _jobs(

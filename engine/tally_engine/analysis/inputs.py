@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -55,6 +55,14 @@ class Source:
         logs = [Source(file, format="claude-code").read(model, counter).log for file in self.subagents]
         with self.opened() as stream:
             return RecordingReader(self.format, model, counter).read(stream, progress, [log for log in logs if log])
+
+
+Input = str | os.PathLike[str] | Source | Recording
+
+
+def as_sources(inputs: Input | Iterable[Input]) -> list[Source | Recording]:
+    each = [inputs] if isinstance(inputs, str | os.PathLike | Source | Recording) else inputs
+    return [one if isinstance(one, Source | Recording) else Source(one) for one in each]
 
 
 def _opened(content: Content) -> BinaryIO:

@@ -60,7 +60,7 @@ class Job:
                 progress(done, total)
             place, counts = Place(self.file, recorded.number), recorded.number - 1 != self.warm_up
             try:
-                call = Replayed(cachings.of(recorded))
+                call = Replayed(recorded, cachings.of(recorded))
             except UNREADABLE as error:
                 if counts:
                     _note(result, Problem(place, str(error)))
@@ -95,7 +95,7 @@ def _note(result: Evaluation, problem: Problem) -> None:
 
 
 def _count(result: Evaluation, call: Replayed) -> None:
-    result.recorded.add(call.caching.recorded, call.call.time)
+    result.recorded.add(call.caching.recorded or (), call.call.time)
     result.estimated += not call.conversation.counter.exact
     result.untimed += call.call.time is None
     result.partly_logged += any(row.kind is Kind.UNLOGGED for row in call.conversation.segments[:2])

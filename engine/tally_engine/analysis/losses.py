@@ -82,7 +82,10 @@ def offences_of(fit: FitResult, required: Sequence[str], found: set[str]) -> Ite
         found.update([role] if named else [])
         for index in (arranged.indexes[position] for position in named):
             if index is None or plan.actions[index] is not Action.KEPT:
-                yield required_event(role), "it is left out" if index is None else f"#{index} was {plan.rows[index].reason}"
+                yield (
+                    required_event(role),
+                    "it is left out" if index is None else f"#{index} was {plan.rows[index].reason}",
+                )
                 break
 
 

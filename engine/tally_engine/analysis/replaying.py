@@ -46,8 +46,8 @@ class Outcome(NamedTuple):
 class Replayed:
     """One call, with what all policies share."""
 
-    def __init__(self, caching: Caching) -> None:
-        self.caching, self.call = caching, caching.call
+    def __init__(self, call: RecordedCall, caching: Caching) -> None:
+        self.call, self.caching = call, caching
         self.context = Context(self.call.open())
         assert self.context.conversation is not None
         self.conversation = self.context.conversation
@@ -74,14 +74,14 @@ class Player:
         self._acts_on_any_call = bool(required) or (policy is not None and _acts_whatever_the_room(policy))
 
     def play(self, call: Replayed) -> Outcome:
-        if call.caching.warm:
-            self._cache.warm(call.prompt, call.caching.warm, call.call.time)
         try:
             fit = self._fit(call)
         except (CannotFitError, InvalidRequestError) as error:
             return self._impossible(call, {"overflow": str(error)}, None)
         if fit is None:
-            return Outcome(Fate.WHOLE, call.whole, call.tokens, call.caching.send(call.prompt, self._cache), len(call.prompts))
+            return Outcome(
+                Fate.WHOLE, call.whole, call.tokens, call.caching.send(call.prompt, self._cache), len(call.prompts)
+            )
         offences = dict(offences_of(fit, self._required, self.found))
         if fit.plan.overflow:
             return self._impossible(call, offences, fit)
@@ -90,7 +90,7 @@ class Player:
             Fate.REDUCED if losses else Fate.WHOLE,
             sent,
             call.tokens - call.prompt.blocks.ends[-1] + sum(block.tokens for block in sent),
-            call.caching.send(prompt_of(sent, call.caching), self._cache),
+            call.caching.send(prompt_of(sent, call.caching), self._cache, call.prompt),
             sum(call.prompts.get(block.segment.id) == block.data for block in sent) if losses else len(call.prompts),
             losses,
             list(call.needs.missing_from(block.data for block in sent)) if losses else (),

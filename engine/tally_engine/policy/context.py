@@ -76,7 +76,9 @@ class Context:
         """The policy's figures for this context. It is a `ConfigError` if they cannot hold."""
         check_pools(policy)
         has_shares = isinstance(policy.step, str) or policy.notice_room
-        return config_for(policy, self.counter, self.conversation, self._instructions if has_shares else 0)
+        return config_for(
+            policy, self.counter, self.conversation, self._instructions_under(policy) if has_shares else 0
+        )
 
     def arrange(self, policy: Policy, progress: Progress | None = None) -> SegmentSet:
         """The segments as the policy's rules leave them."""
@@ -122,9 +124,18 @@ class Context:
         return policy
 
     @cached_property
-    def _instructions(self) -> int:
+    def _instructions(self) -> list[tuple[str | None, int]]:
+        """The id and the tokens of each."""
         rows = [row for row in self.segments if row.age is None and row.priority is Priority.PINNED]
-        return sum(Prepared(rows, _memory=self.segments._memory).counts(self.counter)) + sum(r.overhead for r in rows)
+        counts = Prepared(rows, _memory=self.segments._memory).counts(self.counter)
+        return [(row.id, count + row.overhead) for row, count in zip(rows, counts, strict=True)]
+
+    def _instructions_under(self, policy: Policy) -> int:
+        left_out: set[str | None] = set()
+        if any(rule.left_out for rule in policy.rules):
+            arranged = self.arrange(policy)
+            left_out = {arranged.segments[position].id for position in arranged.left_out} - {None}
+        return sum(tokens for id, tokens in self._instructions if id not in left_out)
 
     def _fit(self, policy: Policy, progress: Progress | None = None, bill: Bill | None = None) -> FitResult:
         config, arranged = self.config(policy), self._arranged(policy.rules, progress)

@@ -85,10 +85,6 @@ class Reading(NamedTuple):
         model = self.model or call.model
         return build_conversation(Document(request), dialect, transcript, model, self.counter, memory=memory)
 
-    def parent(self, index: int) -> int | None:
-        link = stored.link
-        return link.parent if link else None
-
 
 def conversation_of(
     call: Call, request: Any, format: str | None, model: str | None, counter: Counter | None, memory: Memory
@@ -146,6 +142,10 @@ class Store:
 
     def open(self, index: int, memory: Memory = NO_MEMORY) -> Conversation:
         return self.reading.open(self._calls[index], memory)
+
+    def parent(self, index: int) -> int | None:
+        link = self._calls[index].link
+        return link.parent if link else None
 
     def timeline(self, index: int) -> Timeline:
         chain = [index]

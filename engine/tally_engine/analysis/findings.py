@@ -1,0 +1,202 @@
+"""What to change. Each saving is the difference between two replays of the run: as it was, and with the change."""
+
+from collections import Counter as Multiset
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from functools import partial
+from typing import NamedTuple
+
+from tally_engine.analysis.bill import Bill
+from tally_engine.analysis.cache_rules import HOUR, MINUTES_5
+from tally_engine.analysis.caching import Caching, rolling
+from tally_engine.analysis.room import server_of
+from tally_engine.analysis.scores import Place
+from tally_engine.analysis.steps import Piece
+from tally_engine.analysis.variants import Run, Variant, simulated_bill
+from tally_engine.policy.rule import Rule, When
+from tally_engine.values import Kind
+from tally_engine.wording import plural
+
+RESULT_CAP = 4000
+#: What a line takes that points to the earlier result. A result up to twice as long is not worth one.
+_POINTER_TOKENS = 25
+_MOST_OF_A_KIND = 5
+_MOST_NAMED = 3
+
+
+class Finding(NamedTuple):
+    #: `unused-tools`, `oversized-results`, `read-again`, `changing-prefix`, `no-breakpoints` or `cache-lifetime`.
+    kind: str
+    #: What to do, and what was seen, each a sentence.
+    advice: str
+    evidence: str
+    #: A call that shows it, and the id of a segment there.
+    place: Place
+    segment: str | None = None
+    #: The rules that make the change, if any can.
+    rules: tuple[Rule, ...] = ()
+    #: Simulated: US dollars, tokens that are no longer sent, and tokens that are now read from the cache.
+    saving: Decimal | None = None
+    tokens: int = 0
+    cached: int = 0
+
+
+class _Seen(NamedTuple):
+    piece: Piece
+    place: Place
+
+
+def findings_in(run: Run, as_it_was: Bill, calls: Mapping[str, int]) -> list[Finding]:
+    """The largest saving first. `calls` has how often each tool was called."""
+    seen = [
+        _Seen(piece, Place(file, step.number)) for file, steps in run.items() for step in steps for piece in step.added
+    ]
+    tried = (*_unused_tools(seen, calls), *_oversized(seen), *_read_again(seen), *_changing_prefix(run), *_caching(run))
+    findings = []
+    for finding, variant in tried:
+        changed = simulated_bill(run, variant)
+        before, after = as_it_was.dollars, changed.dollars
+        saving = None if before is None or after is None else before - after
+        tokens = as_it_was.usage.prompt - changed.usage.prompt
+        cached = max(0, changed.usage.cache_read - as_it_was.usage.cache_read)
+        if (tokens > 0 or cached > 0) if saving is None else saving > 0:
+            findings.append(finding._replace(saving=saving, tokens=tokens, cached=cached))
+    return sorted(findings, key=lambda finding: (-(finding.saving or 0), -finding.tokens - finding.cached))
+
+
+def _unused_tools(seen: Sequence[_Seen], calls: Mapping[str, int]) -> Iterator[tuple[Finding, Variant]]:
+    if not any(piece.kind in (Kind.ASSISTANT, Kind.TOOL_CALL) for piece, _ in seen):
+        # With no reply at all, every tool would seem unused.
+        return
+    defined = {piece.tool: _Seen(piece, place) for piece, place in seen if piece.kind is Kind.TOOL_DEFINITION}
+    by_server: dict[str | None, list[_Seen]] = {}
+    for tool, each in defined.items():
+        if tool and not calls.get(tool):
+            by_server.setdefault(server_of(tool), []).append(each)
+    largest = sorted(by_server.items(), key=lambda item: -sum(piece.tokens for piece, _ in item[1]))
+    for server, unused in largest[:_MOST_OF_A_KIND]:
+        unused.sort(key=lambda each: -each.piece.tokens)
+        names = [piece.tool or "" for piece, _ in unused]
+        conditions = [When(kind=Kind.TOOL_DEFINITION, tool=name, literal=True) for name in names]
+        if server and not any(server_of(tool) == server for tool in calls):
+            conditions = [When(kind=Kind.TOOL_DEFINITION, tool=f"mcp__{server}__*")]
+        finding = Finding(
+            "unused-tools",
+            f"Leave out {plural(len(names), 'unused tool')}" + (f" of the server {server}." if server else "."),
+            f"{sum(piece.tokens for piece, _ in unused):,} tokens a call define {_some(names)}, which no reply called.",
+            unused[0].place,
+            unused[0].piece.id,
+            tuple(Rule(when, left_out=True) for when in conditions),
+        )
+        yield finding, Variant(partial(_without, frozenset(names)))
+
+
+def _oversized(seen: Sequence[_Seen]) -> Iterator[tuple[Finding, Variant]]:
+    by_tool: dict[str, dict[int, _Seen]] = {}
+    for piece, place in seen:
+        if piece.kind is Kind.TOOL_RESULT and piece.tool and piece.tokens > RESULT_CAP:
+            by_tool.setdefault(piece.tool, {}).setdefault(piece.content, _Seen(piece, place))
+    excess = Multiset({tool: sum(p.tokens - RESULT_CAP for p, _ in each.values()) for tool, each in by_tool.items()})
+    for tool, _ in excess.most_common(_MOST_OF_A_KIND):
+        piece, place = max(by_tool[tool].values(), key=lambda each: each.piece.tokens)
+        finding = Finding(
+            "oversized-results",
+            f"Cap the results of {tool} at {RESULT_CAP:,} tokens.",
+            f"{plural(len(by_tool[tool]), 'result')} took more, up to {piece.tokens:,}"
+            + (f" for {piece.file}." if piece.file else "."),
+            place,
+            piece.id,
+            (Rule(When(kind=Kind.TOOL_RESULT, tool=tool, literal=True), cap=RESULT_CAP),),
+        )
+        yield finding, Variant(partial(_capped, tool))
+
+
+def _read_again(seen: Sequence[_Seen]) -> Iterator[tuple[Finding, Variant]]:
+    repeats = {
+        (place.file, piece.id, piece.content): _Seen(piece, place)
+        for piece, place in reversed(seen)
+        if _is_needless(piece)
+    }
+    if repeats:
+        largest = sorted(repeats.values(), key=lambda each: -each.piece.tokens)
+        names = list(dict.fromkeys(piece.file or piece.tool or piece.role for piece, _ in largest))
+        finding = Finding(
+            "read-again",
+            "Do not read again what is still in the context.",
+            f"{plural(len(repeats), 'result')} said just what an earlier one did: {_some(names)}.",
+            largest[0].place,
+            largest[0].piece.id,
+        )
+        yield finding, Variant(lambda piece: _POINTER_TOKENS if _is_needless(piece) else piece.tokens)
+
+
+def _changing_prefix(run: Run) -> Iterator[tuple[Finding, Variant]]:
+    changes: list[_Seen] = []
+    for file, steps in run.items():
+        openings: dict[frozenset[int], Sequence[Piece]] = {}
+        for step in steps:
+            changed = step.added[: max(0, step.instructions - step.kept)] if step.broken else []
+            if step.turn == 1:
+                opening = step.added[: step.instructions]
+                likeness = frozenset(piece.likeness for piece in opening)
+                pairs, openings[likeness] = zip(opening, openings.get(likeness, ()), strict=False), opening
+                changed = [new for new, old in pairs if new.content != old.content]
+            changes += [_Seen(piece, Place(file, step.number)) for piece in changed[:1]]
+    if changes:
+        (id, times), *_ = Multiset(piece.id for piece, _ in changes).most_common(1)
+        piece, place = next(each for each in changes if each.piece.id == id)
+        finding = Finding(
+            "changing-prefix",
+            "Keep the tools and instructions the same from call to call; put what changes after them.",
+            f"The prefix changed at {id} ({piece.role}) in {plural(times, 'call')}.",
+            place,
+            id,
+        )
+        yield finding, Variant(is_steady=True)
+
+
+def _caching(run: Run) -> Iterator[tuple[Finding, Variant]]:
+    marked = [
+        (Place(file, s.number), s.caching)
+        for file, steps in run.items()
+        for s in steps
+        if s.caching.rules.needs_breakpoints
+    ]
+    if bare := [place for place, caching in marked if not caching.breakpoints]:
+        advice = "Set cache breakpoints after the instructions and on the newest message."
+        finding = Finding(
+            "no-breakpoints", advice, f"{plural(len(bare), 'call')} set none, so nothing was cached.", bare[0]
+        )
+        yield finding, Variant(caching=_with_breakpoints)
+    for old, new, words in ((MINUTES_5, HOUR, ("an hour", "5 minutes")), (HOUR, MINUTES_5, ("5 minutes", "an hour"))):
+        # Without times nothing expires, and the shorter lifetime would always win.
+        if places := [place for place, c in marked if c.time and c.breakpoints and c.lifetime == old]:
+            why = "Pauses let it expire" if new == HOUR else "Pauses were too rare to repay the dearer writes"
+            evidence = f"{why}: {plural(len(places), 'call')} kept it for {words[1]}."
+            finding = Finding("cache-lifetime", f"Keep the cache for {words[0]}.", evidence, places[0])
+            yield finding, Variant(caching=partial(_with_lifetime, old, new))
+
+
+def _without(tools: frozenset[str], piece: Piece) -> int:
+    return 0 if piece.kind is Kind.TOOL_DEFINITION and piece.tool in tools else piece.tokens
+
+
+def _capped(tool: str, piece: Piece) -> int:
+    return min(piece.tokens, RESULT_CAP) if piece.kind is Kind.TOOL_RESULT and piece.tool == tool else piece.tokens
+
+
+def _is_needless(piece: Piece) -> bool:
+    return piece.is_repeat and piece.tokens > 2 * _POINTER_TOKENS
+
+
+def _with_breakpoints(caching: Caching) -> Caching:
+    is_bare = caching.rules.needs_breakpoints and not caching.breakpoints
+    return caching._replace(breakpoints=rolling(caching.rules.lifetime)) if is_bare else caching
+
+
+def _with_lifetime(old: int, new: int, caching: Caching) -> Caching:
+    return caching._replace(breakpoints={id: new if was == old else was for id, was in caching.breakpoints.items()})
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else "")

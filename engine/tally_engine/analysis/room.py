@@ -1,0 +1,162 @@
+"""What took the room: a tree by kind, MCP server, tool and file."""
+
+from collections import Counter as Multiset
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tally_engine.analysis.scores import Place
+from tally_engine.analysis.steps import Piece, Step
+from tally_engine.chat.costs.prices import Cost
+from tally_engine.chat.costs.usage import Usage
+from tally_engine.values import Kind
+
+SUBAGENTS = "subagents"
+_NOWHERE = Place("", 0)
+#: The way from the root to a node, as pairs such as `("tool", "Read")`.
+_Way = tuple[tuple[str, str], ...]
+
+
+class Room(NamedTuple):
+    """A thing that took room, with its parts."""
+
+    #: `kind`, `server`, `tool`, `file` or `subagent`.
+    level: str
+    name: str
+    #: The most that it took in any one call, that call, and the id of its largest segment there.
+    size: int
+    place: Place
+    segment: str | None
+    #: Its tokens in all the calls that carried it, and its part of their input cost in US dollars.
+    carried: int
+    cost: float | None
+    #: The costliest first.
+    parts: tuple["Room", ...]
+
+
+def server_of(tool: str) -> str | None:
+    """Agents name a tool of an MCP server `mcp__SERVER__TOOL`."""
+    parts = tool.split("__", 2)
+    return parts[1] if len(parts) == 3 and parts[0] == "mcp" else None
+
+
+@dataclass
+class _Node:
+    size: int = 0
+    place: Place = _NOWHERE
+    segment: str | None = None
+    carried: float = 0
+    cost: float = 0
+    parts: dict[tuple[str, str], "_Node"] = field(default_factory=dict)
+
+
+class _Held(NamedTuple):
+    piece: Piece
+    way: _Way
+    #: The tokens before it, and the line's running sums when it arrived.
+    start: int
+    carried: float
+    cost: float
+
+
+@dataclass
+class _Line:
+    held: list[_Held] = field(default_factory=list)
+    sizes: Multiset[_Way] = field(default_factory=Multiset)
+    #: For each node, its pieces that were the largest when they arrived.
+    largest: dict[_Way, list[_Held]] = field(default_factory=dict)
+    #: What one token that has been there since the first call has come to.
+    carried: float = 0
+    cost: float = 0
+
+
+class RoomTally:
+    """A token pays the price of a cache read where the call read that far, and otherwise the price of the rest."""
+
+    def __init__(self) -> None:
+        self._nodes: dict[_Way, _Node] = {(): _Node()}
+        self._lines: dict[tuple[str, int], _Line] = {}
+
+    def add(self, file: str, step: Step, usage: Usage, cost: Cost | None) -> None:
+        place, sizing = Place(file, step.number), step.caching.sizing
+        line = self._lines.setdefault((file, step.line), _Line())
+        self._release(line, step.kept)
+        self._hold(line, step.added, place)
+        read, rest = usage.cache_read, usage.input + usage.cache_write
+        read_rate = float(cost.cache_read / read) if cost and read else 0
+        rest_rate = float((cost.input + cost.cache_write) / rest) if cost and rest else 0
+        flat_read = min(read, sizing.flat)
+        flat_cost = flat_read * read_rate + (sizing.flat - flat_read) * rest_rate
+        kind = Kind.UNLOGGED if step.caching.has_unlogged else Kind.FRAMING
+        self.add_whole((("kind", kind.value),), place, sizing.flat, flat_cost, kind.value)
+        line.carried += sizing.scale
+        line.cost += sizing.scale * (read_rate if read > sizing.flat else rest_rate)
+        if read > sizing.flat:
+            self._charge_past(line, (read - sizing.flat) / sizing.scale, sizing.scale * (rest_rate - read_rate))
+        if step.is_last:
+            self._release(self._lines.pop((file, step.line)), 0)
+
+    def add_whole(self, way: _Way, place: Place, tokens: int, cost: float, segment: str | None = None) -> None:
+        """Something of one call that has no pieces."""
+        for depth in range(1, len(way) + 1):
+            self._measure(way[:depth], tokens, place, segment)
+        self._nodes[way].carried += tokens
+        self._nodes[way].cost += cost
+
+    def tree(self, is_priced: bool) -> tuple[Room, ...]:
+        for line in self._lines.values():
+            self._release(line, 0)
+        return _rooms(self._nodes[()], is_priced)
+
+    def _hold(self, line: _Line, pieces: Iterable[Piece], place: Place) -> None:
+        grown: dict[_Way, None] = {}
+        for piece in pieces:
+            start = line.held[-1].start + line.held[-1].piece.tokens if line.held else 0
+            held = _Held(piece, _way_to(piece), start, line.carried, line.cost)
+            line.held.append(held)
+            for way in (held.way[:depth] for depth in range(1, len(held.way) + 1)):
+                line.sizes[way] += piece.tokens
+                largest, grown[way] = line.largest.setdefault(way, []), None
+                if not largest or piece.tokens > largest[-1].piece.tokens:
+                    largest.append(held)
+        for way in grown:
+            self._measure(way, line.sizes[way], place, line.largest[way][-1].piece.id)
+
+    def _release(self, line: _Line, kept: int) -> None:
+        while len(line.held) > kept:
+            held = line.held.pop()
+            node, tokens = self._nodes[held.way], held.piece.tokens
+            node.carried += tokens * (line.carried - held.carried)
+            node.cost += tokens * (line.cost - held.cost)
+            for way in (held.way[:depth] for depth in range(1, len(held.way) + 1)):
+                line.sizes[way] -= tokens
+                if line.largest[way][-1] is held:
+                    line.largest[way].pop()
+
+    def _charge_past(self, line: _Line, read: float, surcharge: float) -> None:
+        for held in reversed(line.held):
+            if (unread := held.start + held.piece.tokens - read) <= 0:
+                break
+            self._nodes[held.way].cost += min(unread, held.piece.tokens) * surcharge
+
+    def _measure(self, way: _Way, size: int, place: Place, segment: str | None) -> None:
+        if way not in self._nodes:
+            self._nodes[way] = self._nodes[way[:-1]].parts[way[-1]] = _Node()
+        if size > (node := self._nodes[way]).size:
+            node.size, node.place, node.segment = size, place, segment
+
+
+def _way_to(piece: Piece) -> _Way:
+    names = piece.kind.value, server_of(piece.tool or ""), piece.tool, piece.file
+    return tuple((level, name) for level, name in zip(("kind", "server", "tool", "file"), names, strict=True) if name)
+
+
+def _rooms(parent: _Node, is_priced: bool) -> tuple[Room, ...]:
+    rooms = []
+    for (level, name), node in parent.parts.items():
+        parts = _rooms(node, is_priced)
+        carried = round(node.carried) + sum(part.carried for part in parts)
+        cost = node.cost + sum(part.cost or 0 for part in parts) if is_priced else None
+        if node.size:
+            rooms.append(Room(level, name, node.size, node.place, node.segment, carried, cost, parts))
+    return tuple(sorted(rooms, key=lambda room: (-(room.cost or 0), -room.carried, room.name)))
