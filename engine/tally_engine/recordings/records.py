@@ -19,7 +19,7 @@ from tally_engine.recordings.formats.format import Wrapper, entries_of, name_of,
 from tally_engine.recordings.head import HEAD_BYTES, Head
 from tally_engine.recordings.json_items import Item, JsonItems
 from tally_engine.recordings.reader import format_of, read_calls, read_recording
-from tally_engine.recordings.stored import NO_CONTENT, conversation_of
+from tally_engine.recordings.stored import NO_CONTENT, Reading
 from tally_engine.recordings.unzipping import BrokenGzip, unzipped
 
 #: Enough for the instructions and tools that records repeat, and small enough to fill up early.
@@ -112,7 +112,7 @@ class Records:
         if isinstance(entry, Damaged) or entry.request is None:
             return Record(next(numbers), entry.place, problem=NO_CONTENT if isinstance(entry, Call) else entry.problem)
         format = self._given if self._given in REQUEST_FORMATS else None
-        opening = partial(conversation_of, entry, entry.request, format, self._model, self._counter, self._memory)
+        opening = partial(Reading(format, self._model, self._counter).conversation, entry, entry.request, self._memory)
         return _opened(next(numbers), entry.place, opening)
 
     def _of_recording(self) -> Iterable[Record]:

@@ -42,7 +42,7 @@ class StoredCall(NamedTuple):
         if isinstance(entry, Damaged):
             return cls(Call(None, entry.place), problem=entry.problem)
         if entry.request is None:
-            return cls(entry, problem=_NO_CONTENT)
+            return cls(entry, problem=NO_CONTENT)
         try:
             return cls(replace(entry, request=packer.pack(entry.request)))
         except FormatError as error:
@@ -73,7 +73,9 @@ class Reading(NamedTuple):
         call, _, problem = stored
         if problem:
             raise FormatError(f"{call.place}: {problem}")
-        request = packing.unpack(call.request)
+        return self.conversation(call, packing.unpack(call.request), memory)
+
+    def conversation(self, call: Call, request: Any, memory: Memory) -> Conversation:
         # Each message makes a segment, and making too many would take seconds.
         check_segment_count(count_messages(request))
         dialect = dialect_for(request, self.format or call.format)
@@ -84,22 +86,6 @@ class Reading(NamedTuple):
         transcript = replace(transcript, caveat=call.caveat) if call.caveat else transcript
         model = self.model or call.model
         return build_conversation(Document(request), dialect, transcript, model, self.counter, memory=memory)
-
-
-def conversation_of(
-    call: Call, request: Any, format: str | None, model: str | None, counter: Counter | None, memory: Memory
-) -> Conversation:
-    """`format`, `model` and `counter` replace those of the call."""
-    # Each message makes a segment, and making too many would take seconds.
-    check_segment_count(count_messages(request))
-    dialect = dialect_for(request, format or call.format)
-    transcript = dialect.read(request, memory)
-    # The bill of a call that was fitted on its way is not that of its original.
-    if call.usage and call.usage.prompt and not (call.fit and call.fit.used != call.fit.demand):
-        transcript = replace(transcript, provider_tokens=call.usage.prompt)
-    transcript = replace(transcript, caveat=call.caveat) if call.caveat else transcript
-    model = model or call.model
-    return build_conversation(Document(request), dialect, transcript, model, counter, memory=memory)
 
 
 class Store:
@@ -180,7 +166,7 @@ class Store:
 
     def _stored(self, entry: Call | Damaged) -> StoredCall:
         stored = StoredCall.of(entry, self._packer)
-        if stored.problem == _NO_CONTENT:
+        if stored.problem == NO_CONTENT:
             self._without_content += 1
         elif stored.problem:
             self._damaged.append(Damaged(entry.place, stored.problem))
