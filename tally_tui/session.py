@@ -90,7 +90,7 @@ class Session:
             unused = tuple(unused_rules(segment_set))
             counter = self.config(what_if).counter
             with located(self.inputs.title):
-                context.present(policy).counts(counter, progress)
+                context.present(policy).check(counter, progress)
             known = self._listings[slot] = Listing.of(context.fit(policy, progress), unused)
         return known
 

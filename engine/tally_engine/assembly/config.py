@@ -1,7 +1,8 @@
 """The settings of a fit."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping
+from copy import copy
+from dataclasses import dataclass, field
 from fractions import Fraction
 from math import ceil
 from typing import Any, Self
@@ -34,6 +35,15 @@ class Quotas(Mapping[str, int]):
     def __len__(self) -> int:
         return len(self._quotas)
 
+    def __contains__(self, name: object) -> bool:
+        return name in self._quotas
+
+    def keys(self) -> KeysView[str]:
+        return self._quotas.keys()
+
+    def items(self) -> ItemsView[str, int]:
+        return self._quotas.items()
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Mapping) and list(self.items()) == list(other.items())
 
@@ -48,8 +58,11 @@ class NoFloors(Quotas):
     """The floors of a caller who gave none at all, and so may not know a fix that sets one."""
 
 
+_NONE = Quotas({})
+
+
 def without_zeros(floors: Mapping[str, int]) -> Quotas:
-    return Quotas(sorted((pool, floor) for pool, floor in floors.items() if floor))
+    return Quotas(sorted((pool, floor) for pool, floor in floors.items() if floor)) if floors else _NONE
 
 
 def check_floor(pool: str, floor: int, quotas: Mapping[str, int]) -> None:
@@ -156,7 +169,10 @@ class FitConfig:
         margin = self.margin if self.margin_share is None else ceil(max(0, window - answer) * self.margin_share)
         room = self.history_room(window - answer - margin)
         step = self.step if self.step_share is None else max(1, int(room * self.step_share))
-        return replace(self, window=window, reserve=answer + margin, margin=margin, step=step)
+        resized = copy(self)
+        vars(resized).update(window=window, reserve=answer + margin, margin=margin, step=step)
+        resized._check_budget()
+        return resized
 
     def history_room(self, limit: int) -> int:
         """What the instructions leave of `limit`. It is rounded, so that a small change in them moves no step."""

@@ -141,7 +141,8 @@ def _fit(config: FitConfig, prepared: Prepared, counts: Counts, lineup: Lineup) 
             # Dropping a whole segment can leave a pool with room to lend to later ones.
             bank.deposit(pool, quota - second[pool].left)
     outcome = Outcome(lineup, first, second, squeezer.cuts, tuple(bank.loans))
-    return Plan(config, prepared, replace(outcome, orphans=_orphans(outcome, prepared, squeezer)))
+    orphans = _orphans(outcome, prepared, squeezer)
+    return Plan(config, prepared, replace(outcome, orphans=orphans) if orphans else outcome)
 
 
 def _orphans(outcome: Outcome, segments: Prepared, squeezer: Squeezer) -> dict[int, Decision]:

@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, chain
+from operator import add, attrgetter
 from typing import Any
 
 from tally_engine.assembly.segment import Segment
@@ -12,6 +14,7 @@ from tally_engine.errors import ConfigError
 from tally_engine.values import Priority
 
 _LONGEST_CHAIN = 200
+_PRIORITIES = tuple(Priority)
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Lineup:
 
     def __init__(self, segments: Sequence[Segment], tokens: Sequence[int]) -> None:
         #: What each segment costs whole, overhead included.
-        self.costs = [count + segment.overhead for count, segment in zip(tokens, segments, strict=True)]
+        self.costs: list[int] = list(map(add, tokens, map(attrgetter("overhead"), segments)))
         self.leaders = _sacrifice_order(segments)
         self._groups: dict[int, tuple[int, ...]] = {}
         #: The leaders of victims that cannot be dropped: one of a group is pinned, or a pinned segment needs it.
@@ -79,6 +82,13 @@ class Lineup:
             for pool, demand in demands.items()
             if pool is not None
         }
+
+    def with_pinned(self, segments: Sequence[Segment], tokens: int) -> "Lineup":
+        """For `segments`, which are these and then a pinned one that has so many tokens and is tied to nothing."""
+        lineup, cost = copy(self), tokens + segments[-1].overhead
+        lineup._segments, lineup.costs, lineup.places = segments, [*self.costs, cost], [*self.places, None]
+        lineup.pinned, lineup.window = self.pinned + cost, replace(self.window, demand=self.window.demand + cost)
+        return lineup
 
     @cached_property
     def younger_than(self) -> list[int]:
@@ -160,17 +170,14 @@ class Lineup:
         needy = [index for index, segment in enumerate(segments) if segment.needs is not None]
         if not needy:
             return
-        index_of = {segment.id: index for index, segment in enumerate(segments)}
+        index_of = dict(zip(map(attrgetter("id"), segments), range(len(segments)), strict=True))
         leader_of = {segments[leader].group: leader for leader in self._groups}
         place_of = {leader: place for place, leader in enumerate(self.leaders)}
-
-        def victim(index: int) -> int:
-            return leader_of.get(segments[index].group, index)
-
+        victim = [leader_of.get(segment.group, index) for index, segment in enumerate(segments)]
         nearest = {
-            victim(index): victim(needed)
+            victim[index]: victim[needed]
             for index in needy
-            if (needed := index_of.get(segments[index].needs)) is not None and victim(needed) != victim(index)
+            if (needed := index_of.get(segments[index].needs)) is not None and victim[needed] != victim[index]
         }
         chains = {leader: _chain(leader, nearest, segments) for leader in nearest}
         for leader, needed_victims in chains.items():
@@ -198,7 +205,7 @@ def _chain(leader: int, nearest: Mapping[int, int], segments: Sequence[Segment])
 
 
 def _sacrifice_order(segments: Sequence[Segment]) -> list[int]:
-    by_priority: dict[Priority, list[int]] = {priority: [] for priority in Priority}
+    by_priority: dict[Priority, list[int]] = {priority: [] for priority in _PRIORITIES}
     for index, segment in enumerate(segments):
         by_priority[segment.priority].append(index)
     del by_priority[Priority.PINNED]

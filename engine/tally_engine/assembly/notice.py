@@ -1,14 +1,15 @@
 """The row that tells the model that some of the history is gone, and what that history did."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import accumulate, chain, filterfalse, islice
 
 from tally_engine.assembly.plan import Plan
 from tally_engine.assembly.prepared import measure, with_last
 from tally_engine.assembly.reducing import Reducer
 from tally_engine.assembly.segment import Segment, altered
+from tally_engine.counting.counter import Counter
 from tally_engine.cuts.cut import longest
 from tally_engine.cuts.index import is_figure
 from tally_engine.values import Action, Kind
@@ -48,7 +49,7 @@ def filled_in(plan: Plan, room: int, reducer: Reducer) -> Plan:
     # Between two steps these are the same at every call.
     key = counts.counter_key, room, texts, tuple([(segment.role, segment.data) for segment in dropped])
     details = counts.results.recall(
-        key, sum(map(len, texts)), _details, dropped, texts, room, segments[last].data, counts.counter.count, reducer
+        key, sum(map(len, texts)), _details, dropped, texts, room, segments[last].data, counts.counter, reducer
     )
     notice = altered(segments[last], data=segments[last].data + details, overhead=segments[last].overhead - room)
     change = counts.count(notice.data) - counts.tokens[last] - room
@@ -70,22 +71,24 @@ def _details(
     texts: Iterable[bytes],
     room: int,
     opening: bytes,
-    count: Callable[[bytes], int],
+    counter: Counter,
     reducer: Reducer,
 ) -> bytes:
     """`dropped` has the newest first, and the newest are told."""
-    base = count(opening)
+    base, for_calls = counter.count(opening), room * 2 // 5
+    calls = list(dict.fromkeys(_call(segment) for segment in dropped if segment.kind is Kind.TOOL_CALL))[:for_calls]
 
-    def most_of(items: Sequence[bytes], write: Callable[[Sequence[bytes]], bytes], tokens: int) -> bytes:
-        items = items[:tokens]
-        number = longest(len(items), lambda number: count(opening + write(items[:number])) - base <= tokens)
-        return write(items[:number]) if number else b""
+    def of_calls(number: int) -> bytes:
+        return b"\nThe last calls in them:\n" + b"\n".join(reversed(calls[:number])) if number else b""
 
-    calls = list(dict.fromkeys(_call(segment) for segment in dropped if segment.kind is Kind.TOOL_CALL))
-    told = most_of(calls, lambda some: b"\nThe last calls in them:\n" + b"\n".join(reversed(some)), room * 2 // 5)
-    known = {name for text in (*texts, told) for name in reducer.names(text)}
-    names = _new_names(dropped, known, reducer)
-    return most_of(names, lambda some: told + b"\nOther names in them: " + b" ".join(some), room) or told
+    told = of_calls(longest(len(calls), lambda number: counter.count(opening + of_calls(number)) - base <= for_calls))
+    known = set(chain.from_iterable(map(reducer.names, (*texts, told))))
+    names = _new_names(dropped, known, reducer)[:room]
+    head = opening + told + b"\nOther names in them:"
+    ends = list(accumulate([1 + len(name) for name in names], initial=len(head)))
+    whole = counter.index(b" ".join([head, *names]))
+    number = longest(len(names), lambda number: whole.prefix_within(ends[number], base + room))
+    return whole.data[len(opening) : ends[number]] if number else told
 
 
 def _call(segment: Segment) -> bytes:
@@ -102,9 +105,9 @@ def _new_names(dropped: Iterable[Segment], known: set[bytes], reducer: Reducer) 
     for distance, segment in enumerate(segment for segment in dropped if segment.kind is not Kind.THINKING):
         weight = (_WEIGHT_OF_A_CALL if segment.kind is Kind.TOOL_CALL else 1) / (distance + _RECENT)
         for name in reducer.names(segment.data):
-            if name not in known and not is_figure(name):
+            if name not in known:
                 weights[name] = weights.get(name, 0) + weight
-    return sorted(weights, key=lambda name: -weights[name])
+    return sorted(filterfalse(is_figure, weights), key=weights.__getitem__, reverse=True)
 
 
 def _is_history(segment: Segment) -> bool:

@@ -1,7 +1,7 @@
 """Segments that remember their counts."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, overload
+from typing import Any, TypeVar, overload
 
 from tally_engine.assembly.lineup import Lineup
 from tally_engine.assembly.segment import Segment
@@ -9,7 +9,10 @@ from tally_engine.counting.cache import Counts, Progress
 from tally_engine.counting.counter import Counter
 from tally_engine.errors import ConfigError
 from tally_engine.memory import NO_MEMORY, Memory
-from tally_engine.values import Kind
+from tally_engine.values import Kind, Priority
+
+_Key = TypeVar("_Key")
+_Value = TypeVar("_Value")
 
 _MOST_COUNTERS = 4
 
@@ -28,12 +31,13 @@ class Prepared(Sequence[Segment]):
         #: The same segments without a notice, and with one.
         self._plain: Prepared | None = None
         self._told: Prepared | None = None
-        self._measured: dict[Counter, tuple[Counts, Lineup]] = {}
+        # These maps are replaced and never changed: other threads may be fitting the same segments.
+        self._counts: dict[Counter, Counts] = {}
+        self._lineups: dict[Counts, Lineup] = {}
         # Only counts are inherited, so that a long run of edits does not keep every version alive.
         self._inherited: dict[Counter, Counts] = {}
         if reuse is not None:
-            known = reuse._inherited | {counter: counts for counter, (counts, _) in reuse._measured.items()}
-            self._inherited = dict(list(known.items())[-_MOST_COUNTERS:])
+            self._inherited = _latest(reuse._inherited | reuse._counts)
 
     def counts(self, counter: Counter, progress: Progress | None = None) -> tuple[int, ...]:
         """Each segment's tokens, without overhead.
@@ -41,7 +45,11 @@ class Prepared(Sequence[Segment]):
         A fit counts by itself. Call this first only to follow a long count: `progress` is told
         the bytes done and the bytes in all, and may raise to abandon it.
         """
-        return measure(self, counter, progress)[0].tokens
+        return counts_of(self, counter, progress).tokens
+
+    def check(self, counter: Counter, progress: Progress | None = None) -> None:
+        """Count them and put them in order. Groups or needs that no fit could follow are a `ConfigError`."""
+        measure(self, counter, progress)
 
     @overload
     def __getitem__(self, index: int) -> Segment: ...
@@ -75,25 +83,33 @@ def prepare(segments: Iterable[Segment], reuse: Prepared | None = None) -> Prepa
 
 
 def measure(prepared: Prepared, counter: Counter, progress: Progress | None = None) -> tuple[Counts, Lineup]:
-    measured = prepared._measured.get(counter)
-    if measured is None:
-        counts = counts_of(prepared, counter, progress)
-        measured = counts, Lineup(prepared._segments, counts.tokens)
-        # Replace the maps instead of changing them: other threads may be fitting the same segments.
-        prepared._measured = dict([*prepared._measured.items(), (counter, measured)][-_MOST_COUNTERS:])
-        prepared._inherited = {other: old for other, old in prepared._inherited.items() if other != counter}
-    return measured
+    counts = counts_of(prepared, counter, progress)
+    if (lineup := prepared._lineups.get(counts)) is None:
+        if prepared._plain is None or not _stands_alone(prepared._segments[-1]):
+            lineup = Lineup(prepared._segments, counts.tokens)
+        else:
+            lineup = measure(prepared._plain, counter)[1].with_pinned(prepared._segments, counts.tokens[-1])
+        prepared._lineups = _latest(prepared._lineups | {counts: lineup})
+    return counts, lineup
 
 
 def counts_of(prepared: Prepared, counter: Counter, progress: Progress | None = None) -> Counts:
     """The counts alone, which segments have even while their groups and pools do not agree."""
-    if measured := prepared._measured.get(counter):
-        return measured[0]
-    texts, counts = [segment.data for segment in prepared._segments], prepared._inherited.get(counter)
-    if counts is None or counts.texts != texts:
-        counts = Counts(counter, texts, counts, progress, prepared._memory)
-        prepared._inherited = prepared._inherited | {counter: counts}
+    if (counts := prepared._counts.get(counter)) is not None:
+        return counts
+    if prepared._plain is not None:
+        counts = counts_of(prepared._plain, counter).with_one_more(prepared._segments[-1].data)
+    else:
+        texts, counts = [segment.data for segment in prepared._segments], prepared._inherited.get(counter)
+        if counts is None or counts.texts != texts:
+            counts = Counts(counter, texts, counts, progress, prepared._memory)
+    prepared._counts = _latest(prepared._counts | {counter: counts})
+    prepared._inherited = {other: old for other, old in prepared._inherited.items() if other != counter}
     return counts
+
+
+def _latest(by_counter: dict[_Key, _Value]) -> dict[_Key, _Value]:
+    return by_counter if len(by_counter) <= _MOST_COUNTERS else dict([*by_counter.items()][-_MOST_COUNTERS:])
 
 
 def without_notice(prepared: Prepared) -> Prepared:
@@ -107,12 +123,21 @@ def with_notice(plain: Prepared, notice: Segment) -> Prepared:
     """`plain` with this notice at its end. It is kept, with its counts, for the next fit."""
     told = plain._told
     if told is None or told._segments[-1] != notice:
-        told = plain._told = Prepared([*plain._segments, notice], plain)
-        told._plain = plain
+        told = plain._told = _told(plain, notice)
     return told
 
 
 def with_last(told: Prepared, notice: Segment) -> Prepared:
-    prepared = Prepared([*told._segments[:-1], notice], told)
-    prepared._plain = told._plain
-    return prepared
+    return _told(without_notice(told), notice)
+
+
+def _told(plain: Prepared, notice: Segment) -> Prepared:
+    told = Prepared([*plain._segments, notice], plain)
+    told._plain = plain
+    return told
+
+
+def _stands_alone(notice: Segment) -> bool:
+    """One that a caller made may have any settings."""
+    ties = notice.pool, notice.group, notice.needs, notice.origin, notice.reduction, notice.age
+    return notice.priority is Priority.PINNED and not notice.shorter and ties.count(None) == len(ties)

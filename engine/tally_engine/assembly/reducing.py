@@ -15,11 +15,13 @@ from tally_engine.cuts import FORMS, own
 from tally_engine.cuts.cut import Cut, written
 from tally_engine.cuts.form import Form, Severity, Text
 from tally_engine.cuts.index import names_in
+from tally_engine.memory import NO_MEMORY, Memory
 from tally_engine.values import Kind
 
 JSON, ENDS, INDEX, CLEAR = (FORMS[name] for name in ("json", "ends", "index", "clear"))
 _MOST_REDUCERS = 16
 _RECENT_ROUNDS = 3
+_BYTES_A_FINDING = 1000
 
 
 class Step(NamedTuple):
@@ -28,19 +30,33 @@ class Step(NamedTuple):
     form: Form
 
 
+class _Findings:
+    """What a reducer has worked out about the segments that it looks at."""
+
+    def __init__(self, walked: int) -> None:
+        self.offered: dict[int, list[tuple[Step, Cut]]] = {}
+        #: The names in the segments from `walked` on.
+        self.newer: set[bytes] = set()
+        self.walked = walked
+        self.lock = threading.RLock()
+
+
 class Reducer:
     """The reductions of one lineup, as of the model call `lag` calls ago. Any number of fits may share it.
 
     Segments that came since are left alone, and are not looked at. So the result is the same at every later call.
     """
 
-    def __init__(self, segments: Sequence[Segment], counts: Counts, lineup: Lineup, lag: int) -> None:
+    def __init__(self, segments: Sequence[Segment], counts: Counts, lineup: Lineup, lag: int, memory: Memory) -> None:
         self._segments, self._counts, self._lineup, self._lag = segments, counts, lineup, lag
-        self._offered: dict[int, list[tuple[Step, Cut]]] = {}
-        #: The names in the segments from `_walked` on.
-        self._newer: set[bytes] = set()
-        self._walked = len(segments)
-        self._lock = threading.RLock()
+        old = [index for index, segment in enumerate(segments) if segment.age is None or segment.age >= lag]
+        self._found = _Findings(old[-1] + 1 if old else 0)
+        if memory is not NO_MEMORY:
+            # Until the next step, every call of a conversation looks at the same segments in the same way.
+            texts = tuple([segments[index].data for index in old])
+            key = counts.counter_key, tuple(old), texts, tuple(map(self._terms, old))
+            self._found = memory.recall(key, _BYTES_A_FINDING * len(old), lambda: self._found)
+        self._offered = self._found.offered
 
     def is_new(self, index: int) -> bool:
         age = self._segments[index].age
@@ -72,13 +88,16 @@ class Reducer:
 
     def offered(self, index: int) -> list[tuple[Step, Cut]]:
         """The steps that it offers for lack of room. Each leaves less than the one before."""
-        if index not in self._offered:
-            with self._lock:
-                # A name is listed where it last stood, so an index needs all that is newer first.
-                while index < self._walked and any(step.form is INDEX for step in self._steps(index)):
+        if (offers := self._offered.get(index)) is not None:
+            return offers
+        if self.is_new(index):
+            return []
+        with self._found.lock:
+            # A name is listed where it last stood, so an index needs all that is newer first.
+            if any(step.form is INDEX for step in self._steps(index)):
+                while index < self._found.walked:
                     self._walk_back()
-                self._offer(index)
-        return self._offered[index]
+            return self._offer(index)
 
     def smallest(self, index: int, is_beside_newest: bool) -> int:
         """No more than its tokens after its cap and every step that it offers. Beside the newest, it may lose more."""
@@ -108,6 +127,14 @@ class Reducer:
 
     def can_clear(self, index: int) -> bool:
         return index in self._lineup.reducible and any(not form.shrinks for form in self._reduction(index).forms)
+
+    def _terms(self, index: int) -> object:
+        """All that a segment's offers depend on, besides its text and the newer ones."""
+        if index not in self._lineup.reducible:
+            return None
+        segment, now, then = self._segments[index], self._reduction(index), self._as_of_then(index)
+        own = segment.role, segment.kind, segment.tool, self._is_newest(index), self._superseded(index)
+        return own, then.forms, then.least, now.allowance, None if now.cap is None else (now.cap, now.forms)
 
     def _shrinking(self, index: int) -> list[Form]:
         forms = self._reduction(index).forms
@@ -152,16 +179,18 @@ class Reducer:
         allowance, target = self._reduction(index).allowance, target if form.shrinks else 0
         if (form.shrinks and target >= counts.tokens[index]) or (form.severity is Severity.POINTER and not superseded):
             return None
+        subject = _subject(segment)
+        key = counts.counter_key, form, allowance, segment.data, subject, target, superseded, newer_names
         text = Text(
             segment.data,
             counts.tokens[index] + allowance,
             counts.counter.count,
-            _subject(segment),
+            subject,
             target,
             superseded,
             newer_names,
+            self.names,
         )
-        key = counts.counter_key, form, allowance, text._replace(count=len)
         return counts.results.recall(key, 2 * len(segment.data), _reduced, form, text, allowance)[0]
 
     def _superseded(self, index: int) -> str | None:
@@ -177,7 +206,7 @@ class Reducer:
         if index not in self._offered:
             steps, least = self._steps(index), self._as_of_then(index).least
             has_index = any(step.form is INDEX for step in steps)
-            newer = frozenset(self._newer.intersection(self._names(index, None)) if has_index else ())
+            newer = frozenset(self._found.newer.intersection(self._names(index, None)) if has_index else ())
             # Most segments offer the same whatever the lag, so all reducers of a lineup share their offers.
             key = index, steps, self._is_newest(index), least, self._superseded(index), newer
             if key not in self._lineup.offers:
@@ -199,14 +228,13 @@ class Reducer:
 
     def _walk_back(self) -> None:
         """Go one segment further back, and add the names that its smallest form but `clear` holds."""
-        index = self._walked = self._walked - 1
-        cut = None
-        if self.is_new(index):
-            return
-        if index in self._lineup.reducible:
-            cuts = [cut for step, cut in self._offer(index) if step.form is not CLEAR]
-            cut = cuts[-1] if cuts else self.capped(index)
-        self._newer.update(self._names(index, cut))
+        index, cut = self._found.walked - 1, None
+        if not self.is_new(index):
+            if index in self._lineup.reducible:
+                cuts = [cut for step, cut in self._offer(index) if step.form is not CLEAR]
+                cut = cuts[-1] if cuts else self.capped(index)
+            self._found.newer.update(self._names(index, cut))
+        self._found.walked = index
 
     def _names(self, index: int, cut: Cut | None) -> tuple[bytes, ...]:
         if (names := self._lineup.names.get((index, cut))) is None:
@@ -260,7 +288,7 @@ def reducer_for(config: FitConfig, prepared: Prepared) -> Reducer:
         lag = bisect_right(lineup.younger_than, growth) - 1
     reducer: Reducer | None = lineup.reducers.get(lag)
     if reducer is None:
-        reducer = Reducer(segments[:], counts, lineup, lag)
+        reducer = Reducer(segments[:], counts, lineup, lag, segments._memory)
         # The map is replaced and never changed, since other threads may be fitting the same segments.
         lineup.reducers = dict([*lineup.reducers.items()][-_MOST_REDUCERS:]) | {lag: reducer}
     return reducer

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import Any, NamedTuple, TypedDict, Unpack
 
 from tally_engine.cuts.form import Form
@@ -136,20 +135,27 @@ class _Unfrozen:
     __slots__ = Segment.__slots__
 
 
-_values_of = attrgetter(*_Unfrozen.__slots__)
-
-
 def altered(segment: Segment, **changes: Any) -> Segment:
     """As `dataclasses.replace`, for values that have been checked already. It is several times faster."""
-    new: Any = _Unfrozen()
-    # fmt: off
-    (
-        new.role, new.priority, new.data, new.pool, new.score, new.id, new.overhead, new.truncate, new.group,
-        new.kind, new.tool, new.age, new.message, new.needs, new.origin, new.shorter, new.reduction,
-    ) = _values_of(segment)
-    # fmt: on
+    new = draft(segment)
     for name in changes:
         setattr(new, name, changes[name])
+    return finished(new)
+
+
+def draft(segment: Segment) -> Any:
+    """A copy whose values may be set until it is `finished`."""
+    new: Any = _Unfrozen()
+    new.role, new.priority, new.data = segment.role, segment.priority, segment.data
+    new.pool, new.score, new.id = segment.pool, segment.score, segment.id
+    new.overhead, new.truncate, new.group = segment.overhead, segment.truncate, segment.group
+    new.kind, new.tool, new.age = segment.kind, segment.tool, segment.age
+    new.message, new.needs, new.origin = segment.message, segment.needs, segment.origin
+    new.shorter, new.reduction = segment.shorter, segment.reduction
+    return new
+
+
+def finished(new: Any) -> Segment:
     new.__class__ = Segment
     return new  # type: ignore[no-any-return]
 

@@ -46,7 +46,8 @@ class Squeezer:
 
     def holding(self, members: Iterable[int]) -> int:
         """What these segments take now, if they are in the window."""
-        return sum(self._tokens(member) + self._segments[member].overhead for member in members)
+        cuts, costs, tokens = self.cuts, self._lineup.costs, self._counts.tokens
+        return sum([costs[m] - tokens[m] + cuts[m].tokens if m in cuts else costs[m] for m in members])
 
     def _squeeze_window(self, turn: Turn) -> None:
         if not self._config.floors:

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 
 from tally_engine.assembly.config import FitConfig
 from tally_engine.assembly.lineup import Lineup
@@ -51,18 +52,17 @@ class ReducingSqueezer(Squeezer):
 
     def _drop_the_hopeless(self, turn: Turn) -> None:
         """Victims for which no reduction of any segment would make room go first, and are never looked into."""
-        lineup, queue = self._lineup, turn.queue
-
-        def smallest(place: int) -> int:
-            is_newest = self._segments[lineup.leaders[place]].priority is Priority.NEWEST
-            return sum(self._reducer.smallest(m, is_newest) + self._segments[m].overhead for m in lineup.members(place))
-
+        lineup, queue, segments, smallest = self._lineup, turn.queue, self._segments, self._reducer.smallest
+        if turn.held <= self._config.input_limit:
+            return
         caps = (cut.tokens - self._counts.tokens[i] for i in self._pinned if (cut := self._reducer.capped(i)))
         room = self._config.input_limit - lineup.pinned - sum(caps)
         stop = len(queue.places)
         while stop > 0 and room >= 0:
             stop -= 1
-            room -= smallest(stop)
+            is_newest = segments[lineup.leaders[stop]].priority is Priority.NEWEST
+            for member in lineup.members(stop):
+                room -= smallest(member, is_newest) + segments[member].overhead
         start = 0
         for anchored in [*queue.anchored[: bisect_left(queue.anchored, stop)], stop]:
             if anchored > start:
@@ -92,8 +92,8 @@ class ReducingSqueezer(Squeezer):
         if turn.shortfall <= 0:
             return
         reducible = filter(self._lineup.reducible.__contains__, self._lineup.all_members(places))
-        steps = [(step, index, cut) for index in reducible for step, cut in self._reducer.offered(index)]
-        for step, index, cut in sorted(steps, key=lambda offer: offer[0].stage):
+        steps = [(step.stage, step, index, cut) for index in reducible for step, cut in self._reducer.offered(index)]
+        for _, step, index, cut in sorted(steps, key=itemgetter(0)):
             pool, tokens = self._segments[index].pool, self._tokens(index)
             wanted = min(turn.shortfall, room.get(pool, turn.shortfall))
             if step.form.shrinks and tokens - cut.tokens > wanted:
@@ -116,10 +116,9 @@ class ReducingSqueezer(Squeezer):
                 self._record(turn, index, self._reducer.least(index), None)
 
     def _record(self, turn: Turn, index: int, cut: Cut | None, cause: Cause | None) -> None:
-        if cut and cut.tokens < self._tokens(index):
-            before = self.holding([index])
-            self.cuts[index] = cut
-            turn.record((index,), Action.TRUNCATED, before, self.holding([index]), cause, cut.form)
+        if cut and cut.tokens < (tokens := self._tokens(index)):
+            self.cuts[index], overhead = cut, self._segments[index].overhead
+            turn.record((index,), Action.TRUNCATED, tokens + overhead, cut.tokens + overhead, cause, cut.form)
 
     def _take(self, turn: Turn, place: int) -> Action:
         leader = self._lineup.leaders[place]

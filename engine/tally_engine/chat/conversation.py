@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from functools import cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from tally_engine.assembly.prepared import Prepared
 from tally_engine.assembly.segment import Segment
 from tally_engine.chat.costs.accuracy import error_of, reasons_for_estimate
 from tally_engine.chat.costs.catalog import listed_window
-from tally_engine.chat.costs.meter import Meter
+from tally_engine.chat.costs.meter import Meter, meter_for
 from tally_engine.chat.costs.models import (
     EarlierReasoning,
     ErrorRates,
@@ -108,7 +109,7 @@ class Conversation:
     @property
     def tokens(self) -> int:
         """The whole request, framing included."""
-        return sum(self.segments.counts(self.counter)) + sum(segment.overhead for segment in self.segments)
+        return sum(self.segments.counts(self.counter)) + sum([segment.overhead for segment in self.segments])
 
     @property
     def window(self) -> int:
@@ -214,7 +215,12 @@ def counting_for(
     dialect: Dialect, model: str | None, counter: Counter | None, features: frozenset[Feature] = frozenset()
 ) -> tuple[ModelFacts, Counter]:
     facts = facts_for_request(model, dialect, features)
-    return facts, counter or load_counter(facts.tokenizer)
+    return facts, counter or _bundled_counter(facts.tokenizer)
+
+
+@cache
+def _bundled_counter(name: str) -> Counter:
+    return load_counter(name)
 
 
 def build_conversation(
@@ -232,10 +238,9 @@ def build_conversation(
     """The one way from messages to segments. `unlogged` is what the provider counted beyond them."""
     model, messages = model or transcript.model or None, transcript.messages
     facts, counter = counting_for(dialect, model, counter, transcript.features)
-    meter = Meter(facts, counter)
+    meter = meter_for(facts, counter)
     if known is None:
-        meter_key = memory.recall((facts, counter.count_bytes), 0, object)
-        known = Known(outline(transcript, dialect), [remembered(m, meter, meter_key) for m in messages], messages)
+        known = Known(outline(transcript, dialect), [remembered(m, meter) for m in messages], messages)
     finder = UnreadFinder(drops_reasoning(transcript, model, facts))
     finder.take(messages)
     layout = Layout(messages, known.outline, place(messages, known.outline, dialect, finder.found))
@@ -247,14 +252,15 @@ def build_conversation(
     if layout.placement.needs:
         segments = with_needs(segments, layout.placement.needs)
     whole_rows, unread = _empty_unread(segments, messages, finder.found, meter)
-    reasons = reasons_for_estimate(replace(transcript, messages=known.telling), dialect, model, facts, counter)
+    telling = transcript if known.telling is messages else replace(transcript, messages=known.telling)
+    reasons = reasons_for_estimate(telling, dialect, model, facts, counter)
     reasons += uncounted_warnings(transcript)
     return Conversation(
         format=dialect.name,
         model=model,
         segments=Prepared(segments, _memory=memory),
         tags=tags_of(segments),
-        counter=replace(counter, exact=False) if reasons else counter,
+        counter=replace(counter, exact=False) if reasons and counter.exact else counter,
         reasons=reasons,
         faults=(*transcript.faults, *known.outline.faults),
         output_limit=transcript.output_limit,

@@ -4,7 +4,7 @@ from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tally_engine.assembly.segment import Segment
-from tally_engine.chat.costs.meter import Meter
+from tally_engine.chat.costs.meter import meter_for
 from tally_engine.chat.json_values import Object, Path
 from tally_engine.chat.placement import Layout
 from tally_engine.chat.transcript import NOTICE, Dialect, Message, Part, Speaker
@@ -23,7 +23,7 @@ def notice_row(conversation: "Conversation") -> Segment | None:
         or any(m.parts[0].text.startswith(NOTICE) for m in source.layout.messages)
     ):
         return None
-    envelope = Meter(source.facts, source.counter).envelope(
+    envelope = meter_for(source.facts, source.counter).envelope(
         Message((), Speaker.USER, "user", [Part((), Kind.USER, NOTICE)])
     )
     kind = Kind.NOTICE

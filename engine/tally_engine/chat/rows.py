@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from tally_engine.assembly.segment import Segment, altered, passage_priority
+from tally_engine.assembly.segment import Segment, altered, draft, finished, passage_priority
 from tally_engine.chat.costs.meter import Meter
 from tally_engine.chat.json_values import Path, path_name
 from tally_engine.chat.mending import mended
@@ -32,6 +33,7 @@ def tags_of(segments: Iterable[Segment]) -> tuple[Tag, ...]:
     return tuple([_tag(segment.kind, segment.tool) for segment in segments])
 
 
+@lru_cache(maxsize=256)
 def flat_cost(kind: Kind, tokens: int) -> Segment:
     """A pinned row for tokens that belong to no text."""
     return Segment(kind.value, Priority.PINNED, b"", id=kind.value, overhead=tokens, truncate=Strategy.NONE, kind=kind)
@@ -44,32 +46,22 @@ def measured(message: Message, meter: Meter, calls: Mapping[Path, Part] | None =
         text, overhead = meter.measure(part)
         kind = Kind.PASSAGE if part.passage else part.kind
         name = (calls or {}).get(part.path, part).name if kind is Kind.TOOL_RESULT else part.name
-        rows.append(
-            Segment(
-                _role(kind, name, message.role == "developer"),
-                Priority.OLDEST,
-                mended(text),
-                part.passage.pool if part.passage else None,
-                part.passage.score if part.passage else 0,
-                id=path_name(part.path),
-                overhead=envelope + overhead,
-                truncate=Strategy.NONE if part.text_at is None or part.passage else None,
-                kind=kind,
-                shorter=part.passage.shorter if part.passage else (),
-                tool=name if kind in _PREFIXES else None,
-            )
-        )
+        blank = _blank(kind, name, message.role == "developer", part.text_at is not None and not part.passage)
+        row = altered(blank, data=mended(text).encode(), id=path_name(part.path), overhead=envelope + overhead)
+        if passage := part.passage:
+            row = replace(row, pool=passage.pool, score=passage.score, shorter=passage.shorter)
+        rows.append(row)
         envelope = 0
     return rows
 
 
-def remembered(message: Message, meter: Meter, meter_key: object) -> list[Segment]:
+def remembered(message: Message, meter: Meter) -> list[Segment]:
     """As `measured`. A message that is remembered keeps its rows, for as long as the meter is the same."""
     if message.memo is None:
         return measured(message, meter)
     known = message.memo[0]
-    if known is None or known[0] is not meter_key or known[1] is not message.parts:
-        known = message.memo[0] = meter_key, message.parts, measured(message, meter)
+    if known is None or known[0] is not meter or known[1] is not message.parts:
+        known = message.memo[0] = meter, message.parts, measured(message, meter)
     rows: list[Segment] = known[2]
     return rows
 
@@ -77,19 +69,24 @@ def remembered(message: Message, meter: Meter, meter_key: object) -> list[Segmen
 def placed(layout: Layout, rows_of_each: Iterable[Sequence[Segment]]) -> list[Segment]:
     """Each message's rows, with the priority, group, age and tool that the conversation gives them."""
     placement, calls, segments = layout.placement, layout.outline.calls, []
+    pinned, raised = placement.pinned, placement.raised
     settings = zip(layout.messages, rows_of_each, placement.priorities, placement.groups, placement.ages, strict=True)
     for number, (message, rows, priority, group, age) in enumerate(settings):
         for part, row in zip(message.parts, rows, strict=True):
-            own = Priority.PINNED if part.path in placement.pinned else priority
-            role, tool = row.role, row.tool
-            if part.call_id is not None and tool is None and (call := calls.get(part.path)):
-                role, tool = _role(row.kind, call.name, False) if row.kind is Kind.TOOL_RESULT else role, call.name
+            # Every call of a conversation copies every row, and keywords would double the time.
+            new = draft(row)
+            new.priority, new.age, new.message = Priority.PINNED if part.path in pinned else priority, age, number
+            if part.call_id is not None and row.tool is None and (call := calls.get(part.path)):
+                new.tool = call.name
+                if row.kind is Kind.TOOL_RESULT:
+                    new.role = _role(row.kind, call.name, False)
             if part.passage:
-                segments.append(altered(row, priority=passage_priority(own), age=age, message=number, tool=tool))
+                new.priority = passage_priority(new.priority)
             else:
-                segments.append(altered(row, priority=own, group=group, age=age, message=number, role=role, tool=tool))
-                if number in placement.raised:
-                    segments[-1] = altered(segments[-1], score=1)
+                new.group = group
+                if number in raised:
+                    new.score = 1
+            segments.append(finished(new))
     return segments
 
 
@@ -104,6 +101,13 @@ def as_read(rows: Sequence[Segment], unread: Mapping[int, Unread], envelope: int
             row, envelope = altered(row, overhead=row.overhead + envelope), 0
         read.append(row)
     return read
+
+
+@lru_cache(maxsize=1024)
+def _blank(kind: Kind, name: str | None, developer: bool, may_be_cut: bool) -> Segment:
+    """What the rows of such parts share."""
+    truncate, tool = None if may_be_cut else Strategy.NONE, name if kind in _PREFIXES else None
+    return Segment(_role(kind, name, developer), Priority.OLDEST, b"", truncate=truncate, kind=kind, tool=tool)
 
 
 @lru_cache(maxsize=1024)

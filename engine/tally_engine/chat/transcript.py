@@ -238,6 +238,9 @@ class Dialect:
     #: Makes a message in which the user says this.
     user_message: Callable[[str], Object] = _user_message
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def read(self, document: Any, memory: Memory = NO_MEMORY) -> Transcript:
         """A message that `memory` has seen at the same place is not read again."""
         known = self.message_fields
@@ -262,7 +265,7 @@ def _is_within(path: Path, part: Part) -> bool:
 
 
 def _read_each(known: frozenset[str], read: ReadMessage, values: object, path: Path) -> list[Message]:
-    return [_read_one(known, read, value, at) for value, at in objects(values, path)]
+    return [] if values is None else [_read_one(known, read, value, at) for value, at in objects(values, path)]
 
 
 def _recall_each(memory: Memory, known: frozenset[str], read: ReadMessage, values: object, path: Path) -> list[Message]:

@@ -19,6 +19,10 @@ def count_in_batches(
     count: Callable[[_Item], _Count], items: Sequence[_Item], size: Callable[[_Item], int], advance: Advance
 ) -> list[_Count]:
     """`count` of each item, in order. `advance` is called from this thread."""
+    if (total := sum(map(size, items))) < _BATCH_BYTES:
+        counts = list(map(count, items))
+        advance(total)
+        return counts
     batches = list(_batches(items, size))
 
     def run(batch: tuple[Sequence[_Item], int]) -> list[_Count]:

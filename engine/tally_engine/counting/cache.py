@@ -1,6 +1,7 @@
 """The count cache: each text is counted once, and an edited one only where it changed."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 
 from tally_engine.counting.counter import Counter
 from tally_engine.counting.index import Advance, Index
@@ -29,20 +30,22 @@ class Counts:
         self.texts = texts
         #: Where reductions of these texts are remembered.
         self.results: Memory = memory if memory is not NO_MEMORY else earlier.results if earlier else Memory()
-        #: A counter is slow to hash, so keys hold an object that stands for it.
+        #: A counter is slow to compare, so keys hold an object that stands for it.
         self.counter_key = key = self.results.recall((Counts, counter.count_bytes), 0, object)
         known = earlier._small if earlier else {}
-        self._small: dict[bytes, int] = {text: known.get(text, -1) for text in texts if len(text) < _LARGE}
-        new = [text for text, tokens in self._small.items() if tokens < 0]
+        small = {text: known.get(text, -1) for text in texts if len(text) < _LARGE}
+        self._small: dict[bytes, int] = small
+        new = [text for text, tokens in small.items() if tokens < 0]
         if memory is not NO_MEMORY:
-            self._small.update((text, n) for text in new if (n := memory.get((key, text), len(text))) is not None)
-            new = [text for text in new if self._small[text] < 0]
+            small.update({text: n for text in new if (n := memory.get((key, text), len(text))) is not None})
+            new = [text for text in new if small[text] < 0]
         large = {position: text for position, text in enumerate(texts) if len(text) >= _LARGE}
         advance = _advancing(progress, sum(map(len, new)) + sum(map(len, large.values())))
 
-        self._small.update(zip(new, counter.count_each(new, advance), strict=True))
+        if new:
+            small.update(zip(new, counter.count_each(new, advance), strict=True))
         for text in new if memory is not NO_MEMORY else ():
-            memory.put((key, text), self._small[text], len(text))
+            memory.put((key, text), small[text], len(text))
         self._large = _Versions()
         self._indexes: dict[int, Index] = {}
         before = earlier._large if earlier else _Versions()
@@ -54,9 +57,14 @@ class Counts:
             self._indexes[position] = index
             self._large.add(index)
         self.tokens = tuple(
-            self._small[text] if len(text) < _LARGE else self._indexes[position].total
-            for position, text in enumerate(texts)
+            [self._indexes[position].total if position in large else small[text] for position, text in enumerate(texts)]
         )
+
+    def with_one_more(self, text: bytes) -> "Counts":
+        more = copy(self)
+        more.texts, more.tokens = [*self.texts, text], (*self.tokens, self.count(text))
+        more._indexes = self._indexes.copy()
+        return more
 
     def index(self, position: int) -> Index:
         if position not in self._indexes:

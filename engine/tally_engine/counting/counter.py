@@ -20,6 +20,9 @@ class Counter:
     def __post_init__(self) -> None:
         check_name("counter name", self.name)
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def count(self, text: str | bytes) -> int:
         """The number of tokens in `text`."""
         answer = self.count_bytes(to_bytes(text))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import NamedTuple
 
 from tally_engine.cuts.cut import Fragment
@@ -36,6 +37,8 @@ class Text(NamedTuple):
     superseded: str | None = None
     #: The names that newer text holds.
     newer_names: Container[bytes] = ()
+    #: Finds the names in a text, if the caller remembers them.
+    names: Callable[[bytes], Sequence[bytes]] | None = None
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,10 @@ class Form:
     #: None where it does not apply. Whatever it gives has a marker.
     reduce: Callable[[Text], Sequence[Fragment] | None]
 
-    @property
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @cached_property
     def shrinks(self) -> bool:
         """Whether it heeds a target, where other forms have one size."""
         return self.severity is Severity.EXCERPT

@@ -8,20 +8,21 @@ _MOST_BYTES = 1200
 #: So short a text says more than its index would, at about the same cost.
 _TOO_SHORT = 64
 _LONGEST_NAME = 120
-_WORD = re.compile(rb"[\w./@-]{3,}+")
+_ONLY_WORDS = re.sub(rb"[^\w./@-]", b" ", bytes(range(256)))
 # A plain word is no name. It needs a digit, a separator, or a capital after a small letter.
 _NAME = re.compile(rb"[0-9_/]|\w\.\w|[a-z][A-Z]")
 _FIGURE = re.compile(rb"[0-9.,:/-]+(?:m?s)?")
 _ESCAPE = re.compile(rb"\\(?:u[0-9a-fA-F]{4}|[^/])")
-_LINE_NUMBER = re.compile(rb"(?m)^ *[0-9]+(?=\xe2\x86\x92|\t|[:-])")
+_LINE_NUMBER = re.compile(rb"\n *[0-9]+(?=\xe2\x86\x92|\t|[:-])")
 
 
 def names_in(data: bytes) -> tuple[bytes, ...]:
     """Each once, in the order in which they first stand."""
     # In JSON, the n of a line break would join the name that follows it.
     data = _ESCAPE.sub(b" ", data) if data.startswith((b'{"', b"[{")) else data
-    words = dict.fromkeys(word.rstrip(b".-") for word in dict.fromkeys(_WORD.findall(_LINE_NUMBER.sub(b"", data))))
-    return tuple([word for word in words if 3 <= len(word) <= _LONGEST_NAME and _NAME.search(word)])
+    words = dict.fromkeys(_LINE_NUMBER.sub(b"\n", b"\n" + data).translate(_ONLY_WORDS).split())
+    names = [name for word in filter(_NAME.search, words) if 3 <= len(name := word.rstrip(b".-")) <= _LONGEST_NAME]
+    return tuple(dict.fromkeys(names))
 
 
 def is_figure(name: bytes) -> bool:
@@ -31,7 +32,7 @@ def is_figure(name: bytes) -> bool:
 def reduce(text: Text) -> list[bytes] | None:
     if text.tokens <= _TOO_SHORT:
         return None
-    names = [name for name in names_in(text.data) if name not in text.newer_names]
+    names = [name for name in (text.names or names_in)(text.data) if name not in text.newer_names]
     chosen, room = set(), _MOST_BYTES
     # Figures say the least without their sentence, so they are the first to go.
     for name in sorted(names, key=is_figure):

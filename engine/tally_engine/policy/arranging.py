@@ -1,19 +1,21 @@
 """Applying rules to segments, in order."""
 
 from collections import Counter as Multiset
-from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import compress
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
-from tally_engine.assembly.prepared import Prepared, counts_of, prepare
+from tally_engine.assembly.prepared import Prepared, prepare
 from tally_engine.assembly.segment import Segment, altered, standing
 from tally_engine.counting.cache import Progress
 from tally_engine.counting.counter import Counter
 from tally_engine.errors import ConfigError
 from tally_engine.policy.patterns import Found, Search, glob_matcher, has_wildcard
 from tally_engine.policy.reductions import Reductions
-from tally_engine.policy.rule import Rule, When
+from tally_engine.policy.rule import Rule, as_rules
 from tally_engine.policy.segment_set import SegmentSet, rule_name
 from tally_engine.policy.slots import Slot, Warnings, last_to_set
 from tally_engine.policy.splitting import split
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 
 # These rows hold no text, so only a rule that is meant for them may change them.
 _COST_ROWS = (Kind.FRAMING, Kind.UNLOGGED, Kind.UNREAD)
+_MAY_BE_COST_ROWS = (None, *_COST_ROWS)
 _SEGMENT_KEYS = ("role", "priority", "score", "pool", "truncate")
 
 
@@ -48,6 +51,7 @@ class Arranger:
         self._rules, self._counter, self._conversation, self._progress = rules, counter, conversation, progress
         self._warnings = Warnings(rules)
         self._slots = [Slot(segment, segment) for segment in counted]
+        self._has_split = False
         #: In the order in which rules did so.
         self._given_a_pool: list[Slot] = []
         self._guard = None
@@ -59,7 +63,8 @@ class Arranger:
     def arrange(self) -> SegmentSet:
         for number, rule in enumerate(self._rules):
             with located(rule_name(self._rules, number)):
-                matched = self._matching(rule)
+                if not (matched := self._matching(rule)):
+                    continue
                 if rule.split:
                     self._split(matched, number, Search(rule.split, self.counted._memory))
                 else:
@@ -68,8 +73,8 @@ class Arranger:
         if self._guard:
             self.is_safe = self._guard.keep_valid(self._slots)
         self._tie_passages()
-        if any(rule.reduce is not None or rule.cap is not None for rule in self._rules):
-            self._allow_reductions()
+        if reductions := as_rules(self._rules).reductions:
+            self._allow_reductions(reductions)
         slots = self._slots
         matched_by = {position: slot.rules for position, slot in enumerate(slots) if slot.rules}
         left_out = frozenset(position for position, slot in enumerate(slots) if slot.left_out)
@@ -79,39 +84,45 @@ class Arranger:
         return SegmentSet(segments, left_out, self._rules, matched_by, tuple(self._warnings.said))
 
     def _matching(self, rule: Rule) -> list[Slot]:
+        """The cheapest conditions come first."""
         when, slots = rule.when, self._slots
-        if when.larger_than is not None:
-            self.counted = prepare([slot.segment for slot in slots], self.counted)
-            counts = zip(slots, counts_of(self.counted, self._counter, self._progress).tokens, strict=True)
-            slots = [slot for slot, count in counts if count + slot.segment.overhead > int(when.larger_than)]
-        elif when.names_one and when.id is not None:
+        if when.names_one and when.id is not None:
             return self._by_id.get(when.id, [])
         if when.index is not None:
-            slots = [slot for slot in self._slots[when.index : when.index + 1] if slots is self._slots or slot in slots]
-        if not rule.is_forced:
+            slots = [slot for slot in slots[when.index : when.index + 1] if when.kind in (None, slot.segment.kind)]
+        elif when.kind is not None:
+            slots = self._by_kind.get(when.kind, [])
+        for key in ("role", "tool", "id"):
+            if slots and (glob := getattr(when, key)) is not None:
+                slots = _named(slots, key, glob, is_literal=bool(when.literal) or not has_wildcard(glob))
+        if not rule.is_forced and when.kind in _MAY_BE_COST_ROWS:
             slots = [slot for slot in slots if slot.segment.kind not in _COST_ROWS]
-        for holds in self._conditions(when):
-            slots = [slot for slot in slots if holds(slot.segment)]
+        if when.pinned is not None:
+            slots = [slot for slot in slots if (slot.segment.priority is Priority.PINNED) == when.pinned]
+        if when.pool is not None:
+            slots = [slot for slot in slots if (slot.segment.pool or "") == when.pool]
+        if (calls := when.older_than) is not None:
+            slots = [slot for slot in slots if (age := slot.segment.age) is not None and age > calls]
+        if slots and when.larger_than is not None:
+            tokens, most = self._tokens, int(when.larger_than)
+            slots = [slot for slot in slots if tokens[slot] + slot.segment.overhead > most]
+        if slots and when.matches is not None:
+            search = Search(when.matches, self.counted._memory)
+            slots = [slot for slot in slots if search.occurs_in(slot.segment.data)]
         return _first_and_last(slots, when.first, when.last)
 
-    def _conditions(self, when: When) -> list[Callable[[Segment], object]]:
-        """The cheapest first."""
-        conditions: list[Callable[[Segment], object]] = []
-        if when.kind is not None:
-            conditions.append(lambda segment: segment.kind is when.kind)
-        if when.pinned is not None:
-            conditions.append(lambda segment: (segment.priority is Priority.PINNED) == when.pinned)
-        if when.pool is not None:
-            conditions.append(lambda segment: (segment.pool or "") == when.pool)
-        if (calls := when.older_than) is not None:
-            conditions.append(lambda segment: segment.age is not None and segment.age > calls)
-        for key in ("role", "tool", "id"):
-            if (glob := getattr(when, key)) is not None:
-                conditions.append(_named(key, glob, is_literal=bool(when.literal) or not has_wildcard(glob)))
-        if when.matches is not None:
-            search = Search(when.matches, self.counted._memory)
-            conditions.append(lambda segment: search.occurs_in(segment.data))
-        return conditions
+    @cached_property
+    def _tokens(self) -> dict[Slot, int]:
+        if self._has_split:
+            self.counted = prepare([slot.segment for slot in self._slots], self.counted)
+        return dict(zip(self._slots, self.counted.counts(self._counter, self._progress), strict=True))
+
+    @cached_property
+    def _by_kind(self) -> dict[str | None, list[Slot]]:
+        slots: defaultdict[str | None, list[Slot]] = defaultdict(list)
+        for slot in self._slots:
+            slots[slot.segment.kind].append(slot)
+        return slots
 
     @cached_property
     def _by_id(self) -> dict[str | None, list[Slot]]:
@@ -161,8 +172,9 @@ class Arranger:
                 check_segment_count(len(slots))
             elif not (slot.segment.origin and slot.segment.origin.id in earlier):
                 slots.append(slot)
-        self._slots = slots
-        vars(self).pop("_by_id", None)
+        self._slots, self._has_split = slots, True
+        for name in ("_by_id", "_by_kind", "_tokens"):
+            vars(self).pop(name, None)
 
     def _score(self, passage: Slot, match: Found, number: int) -> None:
         try:
@@ -187,8 +199,7 @@ class Arranger:
                 )
             slot.segment = altered(slot.segment, pool=winner.segment.pool)
 
-    def _allow_reductions(self) -> None:
-        reductions = Reductions(self._rules)
+    def _allow_reductions(self, reductions: Reductions) -> None:
         for slot in self._slots:
             if slot.rules and (reduction := reductions.of(slot.segment, slot.rules)):
                 slot.segment = altered(
@@ -197,7 +208,7 @@ class Arranger:
 
     def _tie_passages(self) -> None:
         """Passages are left out with the rest of their text, and a plain segment stays as long as its best one."""
-        for slot in (slot for slot in self._slots if slot.segment.origin):
+        for slot in [slot for slot in self._slots if slot.segment.origin]:
             for rest in self._by_id.get(slot.segment.needs, ()) if slot.segment.needs else ():
                 slot.left_out |= rest.left_out
                 is_free = self._guard is None and rest.segment.group is None
@@ -205,12 +216,10 @@ class Arranger:
                     rest.change(priority=slot.segment.priority, score=slot.segment.score)
 
 
-def _named(key: str, glob: str, is_literal: bool) -> Callable[[Segment], object]:
-    name_of = attrgetter(key)
-    if is_literal:
-        return lambda segment: name_of(segment) == glob
-    matches = cache(glob_matcher(glob))
-    return lambda segment: (name := name_of(segment)) is not None and matches(name)
+def _named(slots: list[Slot], key: str, glob: str, is_literal: bool) -> list[Slot]:
+    names = list(map(attrgetter(f"segment.{key}"), slots))
+    matching = {glob} if is_literal else set(filter(glob_matcher(glob), set(names) - {None}))
+    return list(compress(slots, map(matching.__contains__, names)))
 
 
 def _first_and_last(slots: list[Slot], first: int | None, last: int | None) -> list[Slot]:

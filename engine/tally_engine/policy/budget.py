@@ -86,6 +86,8 @@ def undeclared(pool: str, policy: Policy) -> str:
 
 
 def _check_floors(policy: Policy, limit: int | None) -> None:
+    if not policy.floors:
+        return
     total = 0
     for pool in (pool for pool in {**policy.pools, **policy.floors} if pool in policy.floors):
         total += policy.floors[pool]

@@ -127,7 +127,7 @@ class Context:
     def _instructions(self) -> list[tuple[str | None, int]]:
         """The id and the tokens of each."""
         rows = [row for row in self.segments if row.age is None and row.priority is Priority.PINNED]
-        counts = Prepared(rows, _memory=self.segments._memory).counts(self.counter)
+        counts = prepare(rows, self.segments).counts(self.counter)
         return [(row.id, count + row.overhead) for row, count in zip(rows, counts, strict=True)]
 
     def _instructions_under(self, policy: Policy) -> int:
@@ -178,7 +178,7 @@ class Context:
 
     def _arranged(self, rules: Sequence[Rule], progress: Progress | None) -> _Arranged:
         known = self._arrangements.get(rules)
-        if known is None or any(a.place != b.place for a, b in zip(known.segments.rules, rules, strict=True)):
+        if known is None or not _have_same_places(known.segments.rules, rules):
             known = self._arrange(rules, progress)
             # The first is kept, since a screen compares with it. Threads share the map, so it is never changed.
             others = [item for item in self._arrangements.items() if item[0] != rules]
@@ -188,7 +188,8 @@ class Context:
     def _arrange(self, rules: Sequence[Rule], progress: Progress | None) -> _Arranged:
         segments, present, is_safe = SegmentSet(self.segments), self.segments, True
         if rules or (self.conversation and any(tag.kind is Kind.PASSAGE for tag in self.conversation.tags)):
-            arranger = Arranger(prepare(self.segments, self._latest), rules, self.counter, self.conversation, progress)
+            counted = self.segments if self._latest is self.segments else prepare(self.segments, self._latest)
+            arranger = Arranger(counted, rules, self.counter, self.conversation, progress)
             segments = arranger.arrange()
             present, is_safe = prepare(segments.present, arranger.counted), arranger.is_safe
         elif self._latest is not self.segments:
@@ -214,6 +215,10 @@ class Context:
                 raise
             number = bisect_left(range(len(policy.rules) - 1), True, key=fails)
             raise InvalidRequestError(f"{rule_name(policy.rules, number)}: {error}") from None
+
+
+def _have_same_places(one: Sequence[Rule], other: Sequence[Rule]) -> bool:
+    return one is other or all(a.place == b.place for a, b in zip(one, other, strict=True))
 
 
 def _hash(policy: Policy, config: FitConfig, segment_set: SegmentSet) -> str:

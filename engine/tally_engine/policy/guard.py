@@ -36,22 +36,23 @@ class Guard:
 
     def keep_valid(self, slots: Sequence[Slot]) -> bool:
         """Undo or complete what rules did. Says whether every plan of the result is now sure to be valid."""
-        changed = [slot for slot in slots if slot.rules]
-        for slot in changed:
+        forced = {number for number, rule in enumerate(self._rules) if rule.is_forced}
+        # Most rules only allow reductions.
+        touched = [slot for slot in slots if slot.left_out or slot.segment is not slot.original]
+        for slot in (slot for slot in touched if slot.rules):
             self._keep_whole(slot)
             if self._is_required(slot):
                 self._keep_pinned(slot)
         # A row of no message, such as `not-in-the-log`, is not written, so nothing done to it can break a request.
-        changed = [slot for slot in changed if slot.segment.message is not None]
-        if left_out := any(slot.left_out for slot in changed):
+        touched = [slot for slot in touched if slot.rules and slot.segment.message is not None]
+        if left_out := any(slot.left_out for slot in touched):
             with _as_parts(slots) as parts:
                 self._leave_out_together([slot for slot in parts.values() if slot.left_out], parts)
                 self._keep_first_asker(list(parts.values()))
-        if self._conversation._source.dialect.user_first and any(not rule.is_forced for rule in self._rules):
+        if self._conversation._source.dialect.user_first and len(forced) < len(self._rules):
             self._keep_askers(slots)
-        forced = {number for number, rule in enumerate(self._rules) if rule.is_forced}
-        is_forced = bool(forced) and any(not forced.isdisjoint(slot.rules) for slot in changed)
-        unpinned = (s for s in changed if s.original.priority is Priority.PINNED is not s.segment.priority)
+        is_forced = bool(forced) and any(not forced.isdisjoint(s.rules) for s in slots if s.segment.message is not None)
+        unpinned = (s for s in touched if s.original.priority is Priority.PINNED is not s.segment.priority)
         return not (is_forced or left_out or any(unpinned))
 
     def settled(
@@ -60,7 +61,8 @@ class Guard:
         setup = (slot for slot in changed if slot.segment.age is None and slot.segment.message is not None)
         # A forced rule leaves the framing alone, so that pairs which were stored with one still recompute.
         reframes = any(not self._is_forced(slot, key) for slot in setup for key in ("left_out", "priority"))
-        numbers = (slot.segment.message for slot in changed)
+        # The parts of a group stay or go together, so its first part keeps the envelope whatever the rules say.
+        numbers = [slot.segment.message for slot in changed if slot.left_out or slot.segment.group is None]
         return settled(self._conversation, segments, numbers, left_out, self._askers, reframes=reframes)
 
     def allowed(self, slot: Slot, reduction: Reduction) -> Reduction | None:
@@ -87,8 +89,8 @@ class Guard:
 
     @cached_property
     def _parts(self) -> dict[str | None, Part]:
-        rows = (segment for segment in self._conversation.segments if segment.message is not None)
-        return dict(zip((row.id for row in rows), (p for m in self._layout.messages for p in m.parts), strict=True))
+        ids = [segment.id for segment in self._conversation.segments if segment.message is not None]
+        return dict(zip(ids, [part for message in self._layout.messages for part in message.parts], strict=True))
 
     @cached_property
     def _texts(self) -> dict[str | None, bytes]:
@@ -187,15 +189,12 @@ class Guard:
 
     def _keep_askers(self, slots: Sequence[Slot]) -> None:
         """Where a request must begin with the user, what they wrote stays for as long as a round that answers it."""
-        by_message = _by_message(slot for slot in slots if not slot.left_out)
+        by_message, groups = _by_message([s for s in slots if not s.left_out]), self._layout.placement.groups
         for asker, reply, last in earlier_rounds(self._layout.outline):
-            own, round_ = (
-                [slot for member in members for slot in by_message.get(member, ())]
-                for members in ([asker, *last.members], reply.members)
-            )
+            own = [slot for member in (asker, *last.members) for slot in by_message.get(member, ())]
+            round_ = [slot for member in reply.members for slot in by_message.get(member, ())]
             if not (own and round_ and any(slot.rules for slot in (*own, *round_))):
                 continue
-            groups = self._layout.placement.groups
             self._askers[groups[reply.members[0]] or str(round_[0].segment.id)] = groups[asker] or ""
             own, round_ = ([slot for slot in side if slot.segment.kind is not Kind.PASSAGE] for side in (own, round_))
             best = max((slot.segment for slot in round_), key=standing, default=None)

@@ -17,7 +17,7 @@ from tally_engine.counting.counter import Counter
 from tally_engine.errors import ConfigError, TallyWarning
 from tally_engine.policy import settings
 from tally_engine.policy.billing import Bill
-from tally_engine.policy.rule import Rule, merged
+from tally_engine.policy.rule import Rule, as_rules, merged
 from tally_engine.policy.settings import Settings, setting
 from tally_engine.reading.tables import FieldError
 from tally_engine.values import Strategy, StrategyName, check_whole, to_bytes
@@ -132,7 +132,7 @@ class Policy(Settings):
             [(name, settings.tokens(size) if isinstance(size, str) else size) for name, size in sizes.items()]
             for sizes in (self.pools, self.floors)
         )
-        vars(self).update(pools=Quotas(pools), floors=Quotas(sorted(floors)), rules=tuple(self.rules))
+        vars(self).update(pools=Quotas(pools), floors=Quotas(sorted(floors)), rules=as_rules(self.rules))
 
     def __getstate__(self) -> dict[str, Any]:
         return {own.name: getattr(self, own.name) for own in fields(self)}
@@ -238,7 +238,7 @@ class Policy(Settings):
             **given,
             pools={**below.pools, **self.pools},
             floors={pool: floor for pool, floor in floors.items() if floor},
-            rules=self.rules if "rules" in replaced else (*base.rules, *self.rules),
+            rules=self.rules if "rules" in replaced else (*base.rules, *self.rules) if self.rules else base.rules,
             places={key: place for key, place in base.places.items() if key not in stale} | dict(self.places),
         )
 

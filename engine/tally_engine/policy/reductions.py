@@ -1,7 +1,7 @@
 """From what rules say of `reduce` and `cap` to what a fit may do with a segment."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from tally_engine.assembly.segment import LEAST, Reduction, Segment
@@ -12,6 +12,7 @@ from tally_engine.values import Kind
 
 #: Arguments must stay an object, and nothing but a line of text can stand for an image.
 _ONLY = {Kind.TOOL_CALL: FORMS["json"], Kind.MEDIA: FORMS["clear"]}
+_MOST_REMEMBERED = 256
 
 
 class Reductions:
@@ -19,7 +20,7 @@ class Reductions:
 
     def __init__(self, rules: Sequence[Rule]) -> None:
         self._rules = rules
-        self._shared = cache(self._reduction)
+        self._shared = lru_cache(_MOST_REMEMBERED)(self._reduction)
 
     def of(self, segment: Segment, numbers: Iterable[int]) -> Reduction | None:
         """For a segment that these rules matched."""

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from tally_engine.cuts import FORMS, own
 from tally_engine.errors import ConfigError
@@ -14,6 +14,9 @@ from tally_engine.policy.settings import Settings, setting, toml_types
 from tally_engine.reading.tables import checked, parsed
 from tally_engine.values import Kind, Priority, PriorityName, Strategy, StrategyName, checked_score
 from tally_engine.wording import unknown
+
+if TYPE_CHECKING:
+    from tally_engine.policy.reductions import Reductions
 
 FormName = Literal["duplicate", "json", "ends", "own", "index", "clear"]
 _FORM_NAMES = (*FORMS, own.NAME)
@@ -131,9 +134,39 @@ class Rule(Settings):
 
         return inline_rule(self)
 
-    @property
+    @cached_property
     def is_forced(self) -> bool:
         return bool(self.force) or self.when.names_one
+
+
+class Rules(tuple[Rule, ...]):
+    """A policy's rules, with what every fit under them would otherwise work out again."""
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Rules, (tuple(self),)
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(tuple(self))
+
+    @cached_property
+    def reductions(self) -> "Reductions | None":
+        from tally_engine.policy.reductions import Reductions
+
+        return Reductions(tuple(self)) if any(r.reduce is not None or r.cap is not None for r in self) else None
+
+    @cached_property
+    def stated(self) -> list[dict[str, Any]]:
+        """As plain values, with those for the same segments folded into one."""
+        unforced = (replace(rule, force=None) if rule.force else rule for rule in self)
+        return [{"when": rule.when.given(), **rule.given()} for rule in merged(unforced)]
+
+
+def as_rules(rules: Sequence[Rule]) -> Rules:
+    return rules if isinstance(rules, Rules) else Rules(rules)
 
 
 def rule_of(table: Mapping[str, Any], place: str | None) -> Rule:

@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any
 
 from tally_engine.assembly.segment import Segment
-from tally_engine.policy.rule import Rule, When, merged
+from tally_engine.policy.rule import Rule, When, as_rules
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,14 +59,13 @@ class SegmentSet:
     def stated_rules(self) -> list[dict[str, Any]]:
         """The rules as plain values, in the one form that flags, a screen and the file saved from them all give."""
 
-        def plain(rule: Rule) -> Rule:
+        def by_id(rule: Rule) -> Rule:
             index = rule.when.index if rule.when.names_one else None
             is_named = index is not None and index < len(self.segments) and self.segments[index].id is not None
-            return replace(
-                rule, when=When(id=self.segments[index or 0].id, literal=True) if is_named else rule.when, force=None
-            )
+            return replace(rule, when=When(id=self.segments[index or 0].id, literal=True)) if is_named else rule
 
-        return [{"when": rule.when.given(), **rule.given()} for rule in merged(map(plain, self.rules))]
+        has_index = any(rule.when.index is not None for rule in self.rules)
+        return as_rules(list(map(by_id, self.rules)) if has_index else self.rules).stated
 
     def set_by(self, position: int) -> dict[str, int]:
         """For each setting of a segment that a rule has set, that rule's index."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any
 
 from tally_engine.errors import ConfigError
@@ -69,6 +70,7 @@ def tokens_or_share(value: object) -> int | str:
     return f"{float(match[1]):f}".rstrip("0").rstrip(".") + "%"
 
 
+@lru_cache(maxsize=256)
 def share(text: str) -> Fraction:
     return Fraction(text.removesuffix("%")) / 100
 

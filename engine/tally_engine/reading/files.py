@@ -1,7 +1,5 @@
 """Files that a caller names, and their place in an error."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from tally_engine.counting.bpe import as_text as as_text
@@ -29,19 +27,26 @@ def check_file_size(size: int) -> None:
         raise InputError(f"larger than the limit of {MOST_FILE_BYTES >> 20} MiB")
 
 
-@contextmanager
-def located(place: object) -> Iterator[None]:
+class located:
     """Turn any error of tally's or of the operating system into an `InputError` that starts with `place`."""
-    prefix = "" if place is None else f"{place}: "
-    try:
-        yield
-    except TallyError as error:
-        message = str(error) if str(error).startswith(prefix) else f"{prefix}{error}"
-        if isinstance(error, ReserveError):
-            raise ReserveError(error.reserve, error.window, message) from error
-        raise InputError(message) from error
-    except OSError as error:
-        raise InputError(f"{prefix}{(error.strerror or str(error)).lower()}") from error
+
+    def __init__(self, place: object) -> None:
+        self._place = place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            return
+        prefix = "" if self._place is None else f"{self._place}: "
+        if isinstance(error, TallyError):
+            message = str(error) if str(error).startswith(prefix) else f"{prefix}{error}"
+            if isinstance(error, ReserveError):
+                raise ReserveError(error.reserve, error.window, message) from error
+            raise InputError(message) from error
+        if isinstance(error, OSError):
+            raise InputError(f"{prefix}{(error.strerror or str(error)).lower()}") from error
 
 
 def shown(path: Path) -> str:

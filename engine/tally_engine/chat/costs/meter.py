@@ -4,7 +4,7 @@ A message's cost never depends on its neighbours, so whatever is evicted, the re
 """
 
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
 
 from tally_engine.chat.costs import declarations, typescript
 from tally_engine.chat.costs.images import ASSUMED_SIZE
@@ -13,12 +13,20 @@ from tally_engine.chat.json_values import loosely_parsed
 from tally_engine.chat.transcript import Image, Kind, Message, Pages, Part, Speaker, Tool
 from tally_engine.counting.counter import Counter
 
+_MOST_WORDS = 1024
+
+
+@lru_cache(maxsize=16)
+def meter_for(facts: ModelFacts, counter: Counter) -> "Meter":
+    """Requests to one model share it, and so count a role or a tool's name only once."""
+    return Meter(facts, counter)
+
 
 class Meter:
     def __init__(self, facts: ModelFacts, counter: Counter) -> None:
         self._facts = facts
         self._counter = counter
-        self._count_word = cache(counter.count)
+        self._count_word = lru_cache(_MOST_WORDS)(counter.count)
         self._like_openai = facts.family in (Family.OPENAI, Family.OPEN)
 
     def framing(self, messages: Sequence[Message]) -> int:

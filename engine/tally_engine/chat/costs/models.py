@@ -106,6 +106,9 @@ class ModelFacts:
     #: The facts that differ in a format or on a host.
     variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, compare=False)
 
+    def __hash__(self) -> int:
+        return hash(self.row)
+
 
 _MERGED = ("built_in_tools", "features", "variants")
 _MAKERS = r"(\w+(-gov)?\.)?(anthropic|openai|google|meta)\."
@@ -137,6 +140,7 @@ def facts_for(model: str) -> ModelFacts | None:
     return None if row is None else replace(_facts(row), match=Match.NEWER)
 
 
+@lru_cache(maxsize=256)
 def facts_for_request(model: str | None, dialect: Dialect, features: frozenset[Feature]) -> ModelFacts:
     """As `facts_for`, in this format and with these features. An unknown model is taken for the format's usual one."""
     facts, conditions = facts_for(model or ""), {dialect.name, *features}
