@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tally_tui.commands import main
-from tests.support import SAMPLES, Outcome
+from tests.support import AGENTS_HOMES, SAMPLES, Outcome
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -22,6 +22,15 @@ def outside_data():
     if not folder:
         pytest.skip("TALLY_TEST_DATA is not set")
     return Path(folder)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_agents(tmp_path_factory):
+    """No test may list the logs of whoever runs it."""
+    with pytest.MonkeyPatch.context() as patch:
+        for variable in AGENTS_HOMES:
+            patch.setenv(variable, str(tmp_path_factory.mktemp("empty")))
+        yield
 
 
 @pytest.fixture

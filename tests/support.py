@@ -11,6 +11,7 @@ import tally_engine as tally
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "samples"
+AGENTS_HOMES = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME")
 CASES = ROOT / "tests/cases"
 
 #: One token a byte, so that a test can see its counts.

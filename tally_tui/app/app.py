@@ -28,6 +28,7 @@ from tally_tui.inputs.invocation import Invocation
 from tally_tui.session import Session
 
 if TYPE_CHECKING:
+    from tally_screens.model.logs import LogFinder, LogView
     from tally_tui.app.exporter import Exporter
 
 _PATIENCE_SECONDS = 0.3
@@ -40,12 +41,16 @@ class TallyApp(App[str]):
     CSS_PATH = Path(tally_screens.__file__).with_name("common.tcss")
     BINDINGS = [Binding("ctrl+c", "quit", "Quit", show=False, priority=True)]
 
-    def __init__(self, session: Session, *, offer_samples: bool = False) -> None:
+    def __init__(
+        self, session: Session, *, offer_samples: bool = False, logs: "tuple[LogFinder, LogView] | None" = None
+    ) -> None:
+        """With `offer_samples` or `logs` it starts on a list to choose from."""
         super().__init__()
         self.animation_level = "none"
         self.workspace = Workspace(session, self.post_message)
         self.watcher = Watcher(lambda: self.workspace.read_again(), self._watch_failed)
-        self._offer_samples = offer_samples
+        self._logs = logs
+        self._has_list = self._is_choosing = offer_samples or logs is not None
         self._not_live: str | None = None
         self._quitting: Screen[None] | None = None
 
@@ -54,7 +59,7 @@ class TallyApp(App[str]):
         """Whether the snapshot on screen answers the latest request, and no errand is left."""
         return (
             len(self.screen_stack) > 1
-            and (self.workspace.answered is self.workspace.request or self._offer_samples)
+            and (self.workspace.answered is self.workspace.request or self._is_choosing)
             and not self.workspace.worker.has_errands
         )
 
@@ -78,11 +83,16 @@ class TallyApp(App[str]):
     def _start(self) -> None:
         self.run_worker(self.watcher.run())
         self.set_interval(_PATIENCE_SECONDS, self._show_busy_if_slow)
-        if self._offer_samples:
+        if self._logs:
+            from tally_screens.logs import LogsScreen
+
+            self.push_screen(LogsScreen(*self._logs))
+        elif self._has_list:
             from tally_screens.samples import SamplesScreen
+            from tally_tui.inputs.log_search import LogSearch
             from tally_tui.samples_index import samples
 
-            self.push_screen(SamplesScreen(samples()))
+            self.push_screen(SamplesScreen(samples(), LogSearch))
         else:
             self.push_screen(screen_named("inspector")(self.snapshot))
             self.workspace.ask()
@@ -111,7 +121,7 @@ class TallyApp(App[str]):
             return
         snapshot, first = message.snapshot, not self.snapshot.is_read
         if first and not snapshot.is_read:
-            self.exit(snapshot.stale)
+            self._could_not_open(snapshot.stale)
             return
         if message.watched:
             self.watcher.follow(message.watched)
@@ -194,14 +204,14 @@ class TallyApp(App[str]):
         self._go_to([screen_named(intent.module)])
 
     def on_open(self, intent: intents.Open) -> None:
-        """The samples stay below, for Escape. Changes last until another one is opened."""
+        """The list stays below, for Escape. Changes last until another one is opened."""
         if any(isinstance(screen, SnapshotScreen) for screen in self.screen_stack):
             return
         invocation = Invocation((intent.path,))
         old = self.workspace
         old.worker.stop()
         history = old.history if invocation.paths == old.request.invocation.paths else None
-        self.workspace, self._offer_samples = Workspace(Session(invocation), self.post_message, history), False
+        self.workspace, self._is_choosing = Workspace(Session(invocation), self.post_message, history), False
         self.push_screen(screen_named("inspector")(self.snapshot))
         self.workspace.ask()
 
@@ -211,6 +221,15 @@ class TallyApp(App[str]):
     @on(intents.NameProof)
     def _export(self, intent: intents.Save | intents.Export | intents.Copy | intents.NameProof) -> None:
         self.exporter.serve(intent)
+
+    def _could_not_open(self, problem: str | None) -> None:
+        if not self._has_list:
+            self.exit(problem)
+            return
+        self._is_choosing = True
+        while any(isinstance(screen, SnapshotScreen) for screen in self.screen_stack):
+            self.pop_screen()
+        say(self, str(problem), bad=True)
 
     def _show_busy_if_slow(self) -> None:
         """A key whose answer takes long must not look ignored."""

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 #: Each command's module, under the heading that `--help` lists it with.
 _COMMANDS = {
     "Fit": {"show": "show", "why": "why", "fit": "fit", "pack": "fit"},
-    "Capture": {"proxy": "proxy"},
+    "Capture": {"find-logs": "find_logs", "proxy": "proxy"},
     "Prove": {"digest": "fit", "seal": "verify", "verify": "verify", "diff": "diff"},
     "Wires and streams": {"wire": "wire", "audit": "audit", "replay": "replay"},
     "Tokens": {"count": "count", "encode": "count", "decode": "count", "train": "vocab", "vocab": "vocab"},
@@ -28,13 +29,13 @@ _COMMANDS = {
 }
 _MODULE_OF = {name: module for commands in _COMMANDS.values() for name, module in commands.items()}
 #: Commands that came after the first release, and how each is used. A path of that name was meant before.
-_NEWER = {"policy": "show NAME", "proxy": "-o FILE"}
+_NEWER = {"policy": "show NAME", "proxy": "-o FILE", "find-logs": "--sort time"}
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 _EXAMPLES = """\b
 Examples:
-  tally                           open ./tally.toml, or choose a sample
+  tally                           open ./tally.toml, or choose a sample or a log
   tally docs/ --window 8k         watch a folder against a budget
   tally request.json              look into a provider request or agent log
   tally why refund-policy         why it was dropped, and what brings it back
@@ -47,7 +48,7 @@ Examples:
 
 
 def _command(module: str, name: str) -> click.Command:
-    command: click.Command = getattr(import_module(f"tally_tui.commands.{module}"), name)
+    command: click.Command = getattr(import_module(f"tally_tui.commands.{module}"), name.replace("-", "_"))
     return command
 
 
@@ -77,7 +78,7 @@ class _Tally(click.Group):
             complain("note", f"{name} is taken as the path of that name; `tally {name} {_NEWER[name]}` is the command")
         elif args[0] in _MODULE_OF:
             return args[0], self.get_command(ctx, args[0]), args[1:]
-        if args[0].isalpha() and not os.path.lexists(args[0]):
+        if re.fullmatch(r"[^\W\d_]+([-_][a-z]+)?", args[0]) and not os.path.lexists(args[0]):
             from difflib import get_close_matches
 
             for near in get_close_matches(args[0].lower(), _MODULE_OF, n=1, cutoff=0.7):

@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from typing import Any
 
 from tally_engine.reading import InputError
 from tally_tui.commands.flags import EVIDENCE_FLAGS, INPUT_FLAGS, PROOF_FLAGS, command
@@ -32,7 +33,8 @@ def inspect(invocation: Invocation) -> None:
         sample = samples()[0]
         complain(
             "note",
-            f"there is no {CONFIG_NAME} here, so this is the sample {sample.name}; `tally PATH` shows your files",
+            f"there is no {CONFIG_NAME} here, so this is the sample {sample.name}; "
+            "`tally PATH` shows your files, and `tally find-logs` your agents' logs",
         )
         _show(Session(Invocation((sample.path,))))
     else:
@@ -53,14 +55,15 @@ def take_terminal(session: Session) -> bool:
     return True
 
 
-def run_app(session: Session, *, offer_samples: bool = False) -> None:
+def run_app(session: Session, **start: Any) -> None:
+    """`start` is as `TallyApp` takes it."""
     # Importing Textual makes many objects and no garbage, which the collector would keep searching.
     gc.disable()
     from tally_tui.app.app import TallyApp
 
     gc.freeze()
     gc.enable()
-    app = TallyApp(session, offer_samples=offer_samples)
+    app = TallyApp(session, **start)
     if failure := app.run():
         raise InputError(failure)
     sys.exit(app.return_code)

@@ -15,6 +15,7 @@ from tally_screens.model.conversation import ConversationState
 from tally_tui.inputs.disk import Disk
 from tally_tui.inputs.invocation import Source
 from tally_tui.inputs.kinds import HEAD_BYTES, Kind
+from tally_tui.inputs.log_files import subagent_logs
 
 _MOST_NAMED = 5
 #: It may be opened before its first call, and is listed however few it has.
@@ -74,13 +75,11 @@ class _Follower:
 
     def _followers(self) -> list["_Follower"]:
         options = self._options
-        if options.path.suffix != ".jsonl" or options.format not in (None, "log", "claude-code"):
+        if options.format not in (None, "log", "claude-code"):
             return []
-        folder = options.path.with_suffix("") / "subagents"
-        names = sorted(entry.name for entry in self._disk.entries_if_present(folder) if entry.is_file())
         self._subagents = {
             path: self._subagents.get(path) or _Follower(replace(options, path=path, format="claude-code"), self._disk)
-            for path in (folder / name for name in names if name.startswith("agent-") and name.endswith(".jsonl"))
+            for path in subagent_logs(options.path, self._disk)
         }
         return list(self._subagents.values())
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING or not defer_imports(__name__):
     from tally_engine.analysis.replaying import Fate
     from tally_engine.analysis.room import Room
     from tally_engine.analysis.scores import BadCall, Evaluation, Place, Problem, Score
-    from tally_engine.analysis.skimming import Skim, skim_log
+    from tally_engine.analysis.skimming import Skim, last_time, skim_log
     from tally_engine.analysis.summary import BilledCall, Summary, ToolUse, summarize
 
 __all__ = [
@@ -41,6 +41,7 @@ __all__ = [
     "Summary",
     "ToolUse",
     "evaluate",
+    "last_time",
     "skim_log",
     "summarize",
 ]

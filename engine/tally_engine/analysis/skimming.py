@@ -1,6 +1,9 @@
 """The headline figures of a log, without counting its text."""
 
-from collections.abc import Sequence
+import io
+import re
+from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal
 from typing import BinaryIO, NamedTuple
@@ -14,8 +17,12 @@ from tally_engine.errors import FormatError
 from tally_engine.recordings.formats.format import time_of
 from tally_engine.recordings.logged import LoggedRecording
 from tally_engine.recordings.reader import RecordingReader
+from tally_engine.recordings.unzipping import BrokenGzip, unzipped
 
 _NO_COUNTER = Counter("none", False, lambda _: 0)
+_TIMESTAMP = re.compile(rb'"timestamp"\s*:\s*"(2[^"\\]{10,40})"')
+#: How much of a log's end is searched for a time. The second is for a long last record.
+_TAILS = 2**14, 2**22
 
 
 class Skim(NamedTuple):
@@ -33,9 +40,11 @@ class Skim(NamedTuple):
     peak: int | None
     #: US dollars from recorded usage, subagents included. None if there is no usage, or a price is unknown.
     cost: Decimal | None
+    #: The lines that could not be read, whose calls are not in the figures.
+    damaged: int
 
 
-def skim_log(stream: BinaryIO, subagents: Sequence[BinaryIO] = ()) -> Skim:
+def skim_log(stream: BinaryIO, subagents: Iterable[BinaryIO] = ()) -> Skim:
     """`subagents` are the logs that they have of their own. A file that is no log is a `FormatError`."""
     others = [RecordingReader("claude-code", counter=_NO_COUNTER).read(other).log for other in subagents]
     recording = RecordingReader("log", counter=_NO_COUNTER).read(stream, None, [log for log in others if log])
@@ -59,4 +68,22 @@ def skim_log(stream: BinaryIO, subagents: Sequence[BinaryIO] = ()) -> Skim:
         len(main.turns),
         max((turn.provider_tokens for turn in main.turns if turn.provider_tokens), default=None),
         bill.dollars,
+        len(recording.damaged),
     )
+
+
+def last_time(stream: BinaryIO) -> datetime | None:
+    """The last time that a log names. Nothing is parsed, so logs can be put in order before any is read."""
+    tail = b""
+    with suppress(BrokenGzip), unzipped(stream) as plain:
+        if plain is not stream:
+            while more := plain.read(_TAILS[-1]):
+                tail = tail[-_TAILS[-1] :] + more
+    if tail:
+        stream = io.BytesIO(tail)
+    for size in _TAILS:
+        stream.seek(max(0, stream.seek(0, io.SEEK_END) - size))
+        for written in reversed(_TIMESTAMP.findall(stream.read(size))):
+            if time := time_of(written.decode(errors="replace")):
+                return time
+    return None

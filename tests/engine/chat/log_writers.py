@@ -49,6 +49,15 @@ class ClaudeLog:
         return self.user(summary, isCompactSummary=True)
 
 
+def session(prompt, *, day=1, calls=2, model="claude-sonnet-4-5", project="/work/shop", **fields):
+    """A Claude Code log, each of whose calls reads 100,000 tokens from the cache."""
+    log, fields = ClaudeLog(), fields | {"cwd": project, "timestamp": f"2026-03-{day:02}T12:00:00Z"}
+    for number in range(calls):
+        log.user("Go on." if number else prompt, **fields)
+        log.reply(f"m{number}", text("Done."), 100_001, model, **fields)
+    return bytes(log)
+
+
 def codex(kind, **payload):
     return {"timestamp": "2025-01-01T00:00:00Z", "type": kind, "payload": payload}
 

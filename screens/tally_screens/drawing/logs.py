@@ -1,0 +1,87 @@
+"""The list of agents' logs. No width depends on the logs, so rows can be shown while others are read."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import datetime
+from decimal import Decimal
+
+from rich.text import Text
+
+from tally_engine.wording import plural
+from tally_screens.drawing.columns import Cell, Column, Table, fitted, joined, line, plain
+from tally_screens.drawing.palette import Palette
+from tally_screens.model.logs import FoundLog, project_name
+
+_WIDE = 110
+_CENT = Decimal("0.01")
+
+
+def heading(width: int, order: str = "") -> Text:
+    columns = _columns(width)
+    return line(columns, [f"{column.title}▾" if column.title == order else column.title for column in columns])
+
+
+def row(log: FoundLog, palette: Palette, width: int) -> Text:
+    unknown = Text("?", palette.muted)
+    cells: list[Cell] = [
+        Text(_clock(log.time, is_wide=width >= _WIDE), palette.muted),
+        log.agent or "",
+        plain(project_name(log), palette.accent),
+        unknown if log.calls is None else f"{log.calls:,}",
+        unknown if log.peak is None else f"{log.peak:,}",
+        Text("unknown", palette.muted) if log.cost is None else _dollars(log.cost, is_whole=not log.damaged_lines),
+        plain(f"✗ {log.error}", palette.bad) if log.error else log.prompt,
+    ]
+    return fitted(line(_columns(width), cells), width)
+
+
+def table(logs: Sequence[FoundLog], palette: Palette, order: str, empty: str) -> Table:
+    return Table(len(logs), lambda at, width: row(logs[at], palette, width), lambda width: heading(width, order), empty)
+
+
+def details(log: FoundLog | None, palette: Palette, width: int) -> list[Text]:
+    """Always two lines, so that the list above them holds still. The end of a path says the most."""
+    if log is None:
+        return [Text(), Text()]
+    path = log.path if len(log.path) <= width else "…" + log.path[len(log.path) - width + 1 :]
+    return [fitted(joined(_facts(log, palette)), width), plain(path, palette.muted)]
+
+
+def _facts(log: FoundLog, palette: Palette) -> Iterator[Cell]:
+    if log.error:
+        yield plain(log.error, palette.bad)
+    if log.damaged_lines:
+        yield Text(f"{plural(log.damaged_lines, 'damaged line')} left out", palette.warning)
+    yield from (log.agent or "", log.project or "")
+    if log.subagent_logs:
+        yield f"with {plural(log.subagent_logs, 'subagent log')}"
+    if log.started:
+        yield f"started {_clock(log.started, is_wide=True)}"
+
+
+def _columns(width: int) -> list[Column]:
+    is_wide = width >= _WIDE
+    return [
+        Column("time", 16 if is_wide else 11),
+        Column("agent", 11 if is_wide else 0),
+        Column("project", min(24, max(10, width // 7))),
+        Column("calls", 6, True),
+        Column("peak", 9 if is_wide else 7, True),
+        Column("cost", 9 if is_wide else 8, True),
+        Column("first prompt"),
+    ]
+
+
+def _clock(time: datetime, *, is_wide: bool) -> str:
+    with suppress(OverflowError, ValueError):
+        time = time.astimezone()
+    if is_wide:
+        return f"{time:%Y-%m-%d %H:%M}"
+    return f"{time:%m-%d %H:%M}" if time.year == datetime.now().astimezone().year else f"{time:%Y-%m-%d}"
+
+
+def _dollars(amount: Decimal, *, is_whole: bool) -> str:
+    """A cost that is not zero never looks like it."""
+    if not is_whole:
+        return f"≥${amount - amount % _CENT:.2f}"
+    return "<$0.01" if 0 < amount < _CENT else f"${amount:.2f}"
