@@ -32,9 +32,9 @@ class Session:
     A `what_if` is a layer over the policy of the files and flags.
     """
 
-    def __init__(self, invocation: Invocation) -> None:
+    def __init__(self, invocation: Invocation, disk: Disk | None = None) -> None:
         self.invocation = invocation
-        self.disk = Disk()
+        self.disk = disk or Disk()
         self.loader = Loader(self.disk)
         self._inputs: Inputs | None = None
         #: Each of these has an entry for the files and flags alone, under False, and one for a what-if.

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from decimal import Decimal
+
     from tally_engine.assembly.plan import Plan
 
-__all__ = ["listed", "named", "plural", "score_text", "unknown"]
+__all__ = ["dollars", "listed", "named", "plural", "score_text", "unknown"]
 
 _MOST_LISTED = 3
 
@@ -14,6 +16,17 @@ _MOST_LISTED = 3
 def plural(number: int, noun: str) -> str:
     """`plural(1200, "token")` is `1,200 tokens`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def dollars(amount: "Decimal | float | None", unknown: str = "unknown", beside: "Decimal | float | None" = None) -> str:
+    """To the cent, or more finely if it is small, and so is the sum that it stands `beside`. Only nothing is zero."""
+    if amount is None:
+        return unknown
+    size = abs(float(amount))
+    places = 4 if 0 < max(size, float(beside or 0) / 10) < 0.1 else 2
+    if size and not round(size, places):
+        return f"<${10**-places:.{places}f}"
+    return f"{'-' * (amount < 0)}${size:,.{places}f}"
 
 
 def ordinal(number: int) -> str:

@@ -6,6 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, NoReturn
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 #: Each command's module, under the heading that `--help` lists it with.
 _COMMANDS = {
     "Fit": {"show": "show", "why": "why", "fit": "fit", "pack": "fit"},
-    "Capture": {"find-logs": "find_logs", "proxy": "proxy"},
+    "Real traffic": {"find-logs": "find_logs", "proxy": "proxy", "summary": "summary", "eval": "evaluate"},
     "Prove": {"digest": "fit", "seal": "verify", "verify": "verify", "diff": "diff"},
     "Wires and streams": {"wire": "wire", "audit": "audit", "replay": "replay"},
     "Tokens": {"count": "count", "encode": "count", "decode": "count", "train": "vocab", "vocab": "vocab"},
@@ -29,7 +30,7 @@ _COMMANDS = {
 }
 _MODULE_OF = {name: module for commands in _COMMANDS.values() for name, module in commands.items()}
 #: Commands that came after the first release, and how each is used. A path of that name was meant before.
-_NEWER = {"policy": "show NAME", "proxy": "-o FILE", "find-logs": "--sort time"}
+_NEWER = {"policy": "show NAME", "proxy": "-o FILE", "find-logs": "--sort time", "summary": "FILE", "eval": "FILE"}
 
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
@@ -41,6 +42,8 @@ Examples:
   tally why refund-policy         why it was dropped, and what brings it back
   tally pack request.json --window 8k -o fitted.json
   tally proxy -o calls.jsonl -- python agent.py
+  tally summary calls.jsonl       where the tokens and the money went
+  tally eval calls.jsonl --limit 32k --policy agent --policy drop-oldest
   tally fit > report.txt; tally digest > digest.txt
   tally report.txt digest.txt     check that pair by eye
 
@@ -59,6 +62,10 @@ def _means_the_path(name: str, *rest: str) -> bool:
     command, inspect = _command(_MODULE_OF[name], name), _command("show", "inspect")
     if isinstance(command, click.Group):
         return not (rest and rest[0] in command.commands)
+    if any(param.name == "paths" for param in command.params):
+        with suppress(click.UsageError):
+            return not inspect.make_parser(click.Context(inspect)).parse_args(list(rest))[0]["paths"]
+        return False
     own, shared = ({flag for param in each.params for flag in param.opts} for each in (command, inspect))
     return not any(word == "--" or (word[:1] == "-" and word.partition("=")[0] in own - shared) for word in rest)
 

@@ -122,6 +122,14 @@ COUNTER_FLAGS = (
     ),
     Flag("--vocab", "FILE", "Count with this vocabulary file.", _setting("counter", Path)),
 )
+FORMAT_FLAG = Flag(
+    "--format",
+    "KIND",
+    f"Read the named files as: {', '.join(KIND_NAMES)}, or a provider's format.",
+    _format,
+    KIND_NAMES,
+)
+MODEL_FLAG = Flag("--model", "NAME", "Count a request as for this model.", _setting("model"))
 INPUT_FLAGS = (
     POLICY_FLAG,
     Flag("--window", "N", "The whole window, reserve included: 8192, 128k, or 80% of the model's.", _setting("window")),
@@ -140,14 +148,8 @@ INPUT_FLAGS = (
     Flag("--floor", "NAME=N", "Take a pool below this only when nothing else can go.", _setting("floors", _pool)),
     *COUNTER_FLAGS,
     Flag("--compat", "0.8", "Shorten as the MoonBit library tally 0.8 does.", _setting("compat"), ["0.8"]),
-    Flag(
-        "--format",
-        "KIND",
-        f"Read the named files as: {', '.join(KIND_NAMES)}, or a provider's format.",
-        _format,
-        KIND_NAMES,
-    ),
-    Flag("--model", "NAME", "Count a request as for this model.", _setting("model")),
+    FORMAT_FLAG,
+    MODEL_FLAG,
     Flag("--record", "N", "In a recording, open this call, from 1. -1 is the last.", _choice("record", parse_record)),
     Flag("--turn", "N", "In a log or request, take this model call, from 1.", _choice("turn", parse_ordinal)),
     Flag(
@@ -181,6 +183,12 @@ INPUT_FLAGS = (
         "Add a rule: 'when = {role = \"user\"}, score = 2'.",
         _setting("rules", lambda v: [Rule.parse(v, "--rule")]),
     ),
+)
+#: For a command that takes every call of its inputs, and several policies.
+POLICY_SETTING_FLAGS = tuple(
+    flag
+    for flag in INPUT_FLAGS
+    if flag.name not in ("--policy", "--record", "--turn", "--separator", "--text", "--file", "--segment")
 )
 EVIDENCE_FLAGS = (
     Flag("--query", "TEXT", "The question that evidence rows are for.", _choice("query", str)),

@@ -2,17 +2,20 @@
 
 import os
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tally_engine import Policy, Rule, SegmentSet, When
 from tally_engine.wording import score_text
-from tally_tui.session import Session
+
+if TYPE_CHECKING:
+    from tally_tui.session import Session
 
 _SEGMENT_FLAGS = {"priority": "--segment-priority", "score": "--segment-score", "pool": "--segment-pool"}
 
 
-def command_line(session: Session, what_if: Policy) -> str | None:
+def command_line(session: "Session", what_if: Policy) -> str | None:
     """None where flags cannot say it."""
     invocation, result = session.invocation, session.fit(what_if).fitted
     layer = result.policy.changes_from(session.inputs.below_flags)
@@ -21,7 +24,11 @@ def command_line(session: Session, what_if: Policy) -> str | None:
     words = [f"./{path}" if path.startswith("-") and path != "-" else path for path in invocation.paths]
     chosen = {"--record": invocation.record, "--turn": invocation.turn, "--policy": invocation.policy_source}
     words += [*invocation.flags, *(word for flag, value in chosen.items() if value for word in (flag, str(value)))]
-    return " ".join(map(_quoted, ["tally", "fit", *words, *policy_flags(layer, result.segments)]))
+    return shell_line(["tally", "fit", *words, *policy_flags(layer, result.segments)])
+
+
+def shell_line(words: Iterable[str]) -> str:
+    return " ".join(map(_quoted, words))
 
 
 def policy_flags(layer: Policy, segment_set: SegmentSet) -> Iterator[str]:

@@ -213,9 +213,14 @@ def may_hold_calls(start: bytes) -> bool:
     return start.startswith(_COMPRESSED) or _CALLS_START.match(start) is not None
 
 
+def names_calls(start: bytes) -> bool:
+    """Whether it has a key that requests, logs and recordings have, or is compressed and so cannot tell."""
+    return start.startswith(_COMPRESSED) or _CALLS_KEY.search(start) is not None
+
+
 def holds_calls(path: Path, start: bytes, document: Callable[[], Any]) -> bool:
     """Whether such a file is a request, log or recording. Most others are told apart without being parsed."""
-    if not (start.startswith(_COMPRESSED) or _CALLS_KEY.search(start)):
+    if not names_calls(start):
         return False
     with suppress(InputError):
         return ABOUT[detect(path, start, document)].source == "request"

@@ -10,7 +10,9 @@ from tally_engine.lazy import defer_imports
 if TYPE_CHECKING or not defer_imports(__name__):
     from tally_engine.analysis.bill import Bill, BillLine
     from tally_engine.analysis.evaluating import evaluate
+    from tally_engine.analysis.figures import FIGURES, Figure, figures_of
     from tally_engine.analysis.findings import Finding
+    from tally_engine.analysis.gate import Gate, Threshold, parse_share
     from tally_engine.analysis.inputs import Source
     from tally_engine.analysis.losses import EVENTS, Loss
     from tally_engine.analysis.misses import Cause, Miss
@@ -18,10 +20,12 @@ if TYPE_CHECKING or not defer_imports(__name__):
     from tally_engine.analysis.room import Room
     from tally_engine.analysis.scores import BadCall, Evaluation, Place, Problem, Score
     from tally_engine.analysis.skimming import Skim, last_time, skim_log
-    from tally_engine.analysis.summary import BilledCall, Summary, ToolUse, summarize
+    from tally_engine.analysis.suggesting import Suggestion, suggest
+    from tally_engine.analysis.summary import BilledCall, Summary, ToolUse, summarize, summarize_segments
 
 __all__ = [
     "EVENTS",
+    "FIGURES",
     "BadCall",
     "Bill",
     "BillLine",
@@ -29,7 +33,9 @@ __all__ = [
     "Cause",
     "Evaluation",
     "Fate",
+    "Figure",
     "Finding",
+    "Gate",
     "Loss",
     "Miss",
     "Place",
@@ -38,10 +44,16 @@ __all__ = [
     "Score",
     "Skim",
     "Source",
+    "Suggestion",
     "Summary",
+    "Threshold",
     "ToolUse",
     "evaluate",
+    "figures_of",
     "last_time",
+    "parse_share",
     "skim_log",
+    "suggest",
     "summarize",
+    "summarize_segments",
 ]

@@ -19,6 +19,8 @@ _DECIDING = {
 }
 #: As `--fail-on` names them.
 EVENTS = ("overflow", "drop", "cut")
+#: No plan could be made, so nothing else is known of the call.
+REFUSED = "refused"
 
 
 class Loss(NamedTuple):

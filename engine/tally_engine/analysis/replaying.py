@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tally_engine.analysis.cache import PromptCache
 from tally_engine.analysis.caching import Caching
 from tally_engine.analysis.calls import RecordedCall
-from tally_engine.analysis.losses import Loss, LossFinder, offences_of
+from tally_engine.analysis.losses import REFUSED, Loss, LossFinder, offences_of
 from tally_engine.analysis.needed import Needs, is_typed
 from tally_engine.analysis.sending import Block, fitted_blocks, prompt_of, whole_blocks
 from tally_engine.assembly.segment import Segment
@@ -77,7 +77,7 @@ class Player:
         try:
             fit = self._fit(call)
         except (CannotFitError, InvalidRequestError) as error:
-            return self._impossible(call, {"overflow": str(error)}, None)
+            return self._impossible(call, dict.fromkeys(("overflow", REFUSED), str(error)), None)
         if fit is None:
             return Outcome(
                 Fate.WHOLE, call.whole, call.tokens, call.caching.send(call.prompt, self._cache), len(call.prompts)

@@ -3,12 +3,15 @@
 from collections import Counter as Multiset
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import NamedTuple
 
 from tally_engine.analysis.scores import Place
 from tally_engine.analysis.steps import Piece, Step
+from tally_engine.assembly.prepared import Prepared
 from tally_engine.chat.costs.prices import Cost
 from tally_engine.chat.costs.usage import Usage
+from tally_engine.counting.counter import Counter
 from tally_engine.values import Kind
 
 SUBAGENTS = "subagents"
@@ -20,7 +23,7 @@ _Way = tuple[tuple[str, str], ...]
 class Room(NamedTuple):
     """A thing that took room, with its parts."""
 
-    #: `kind`, `server`, `tool`, `file` or `subagent`.
+    #: `kind`, `server`, `tool`, `file` or `subagent`; of plain segments, `pool`, `folder` or `role`.
     level: str
     name: str
     #: The most that it took in any one call, that call, and the id of its largest segment there.
@@ -144,6 +147,22 @@ class RoomTally:
             self._nodes[way] = self._nodes[way[:-1]].parts[way[-1]] = _Node()
         if size > (node := self._nodes[way]).size:
             node.size, node.place, node.segment = size, place, segment
+
+
+def rooms_of(segments: Prepared, counter: Counter) -> tuple[Room, ...]:
+    tally, sizes = RoomTally(), Multiset[_Way]()
+    largest: dict[_Way, tuple[int, str | None]] = {}
+    for segment, count in zip(segments, segments.counts(counter), strict=True):
+        *folders, name = segment.role.split("/")
+        pools = [("pool", segment.pool)] if segment.pool else []
+        way = (*pools, *(("folder", f"{f}/") for f in folders), ("role", name))
+        tokens = count + segment.overhead
+        for part in (way[:depth] for depth in range(1, len(way) + 1)):
+            sizes[part] += tokens
+            largest[part] = max(largest.get(part, (-1, None)), (tokens, segment.id), key=itemgetter(0))
+            tally._measure(part, sizes[part], _NOWHERE, largest[part][1])
+        tally._nodes[way].carried += tokens
+    return tally.tree(is_priced=False)
 
 
 def _way_to(piece: Piece) -> _Way:

@@ -67,6 +67,8 @@ class Score:
     #: Simulated, with the output that was recorded.
     bill: Bill = field(default_factory=Bill)
     worst: list[BadCall] = field(default_factory=list)
+    #: The first call that would send the most, with its tokens negated so that it sorts first.
+    largest: tuple[int, Place] | None = None
     #: For `overflow`, `drop`, `cut` and each required role: how many calls offend, and the first that does.
     offences: Multiset[str] = field(default_factory=Multiset)
     first_offences: dict[str, Problem] = field(default_factory=dict)
@@ -107,6 +109,8 @@ class Score:
     def add(self, place: Place, call: Replayed, outcome: Outcome) -> None:
         self.fates[outcome.fate] += 1
         self.sizes[outcome.tokens] += 1
+        if self.largest is None or -outcome.tokens <= self.largest[0]:
+            self.largest = min(filter(None, [self.largest, (-outcome.tokens, place)]))
         self.prompts += len(call.prompts)
         self.prompts_kept += outcome.prompts_kept
         self.judged += bool(call.reply)
@@ -124,8 +128,9 @@ class Score:
 
     def __add__(self, other: "Score") -> "Score":
         return Score(
-            **_sums(self, other, but=("worst", "first_offences", "found")),
+            **_sums(self, other, but=("worst", "largest", "first_offences", "found")),
             worst=_worst(self.worst + other.worst),
+            largest=min(filter(None, [self.largest, other.largest]), default=None),
             first_offences=_joined(self.first_offences, other.first_offences, min),
             found=self.found | other.found,
         )

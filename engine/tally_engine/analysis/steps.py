@@ -68,7 +68,9 @@ class Step(NamedTuple):
 class Stepper:
     """Takes the calls of a recording in order."""
 
-    def __init__(self) -> None:
+    def __init__(self, project: str | None = None) -> None:
+        """Files are named from the folder `project`."""
+        self._folder = f"{project.rstrip('/')}/" if project else ""
         #: By the number of its latest call.
         self._lines: dict[int | None, _Line] = {}
 
@@ -84,7 +86,7 @@ class Stepper:
             logged = call.timeline._calls[call.turn - 1]
             (kept, added), compacted = line.after_turn(logged), logged.compacted
         broken = line.pieces[kept] if kept < len(line.pieces) else None
-        line.change(kept, added)
+        line.change(kept, (p._replace(file=p.file.removeprefix(self._folder)) if p.file else p for p in added))
         pieces, marked = line.pieces, caching.breakpoints.keys() - {INSTRUCTIONS, LAST}
         instructions = sum(1 for _ in takewhile(lambda piece: piece.kind in INSTRUCTION_KINDS, pieces))
         blocks = {piece.id: at for at, piece in enumerate(pieces, 1) if piece.id in marked} if marked else {}

@@ -12,10 +12,12 @@ from tally_engine.analysis.calls import UNREADABLE, RecordedCall, calls_of
 from tally_engine.analysis.findings import Finding, findings_in
 from tally_engine.analysis.inputs import Input, Source, as_sources
 from tally_engine.analysis.misses import Miss, misses_in
-from tally_engine.analysis.room import SUBAGENTS, Room, RoomTally, server_of
+from tally_engine.analysis.room import SUBAGENTS, Room, RoomTally, rooms_of, server_of
 from tally_engine.analysis.scores import Place, Problem
 from tally_engine.analysis.steps import Step, Stepper
 from tally_engine.analysis.variants import Variant, replayed
+from tally_engine.assembly.prepared import prepare
+from tally_engine.assembly.segment import Segment
 from tally_engine.chat.costs.prices import Cost, priced
 from tally_engine.chat.costs.usage import Charge, Usage, total_usage
 from tally_engine.counting.cache import Progress
@@ -115,6 +117,11 @@ def summarize(
     return summer.summary()
 
 
+def summarize_segments(segments: Iterable[Segment], counter: Counter) -> Summary:
+    """Of what is no call, only the `room`: by pool, and by role, where a path stands below its folders."""
+    return Summary(room=rooms_of(prepare(segments), counter), is_exact=counter.exact)
+
+
 class _Summer:
     def __init__(self) -> None:
         self._summary, self._room = Summary(), RoomTally()
@@ -123,7 +130,11 @@ class _Summer:
         self._calls: Multiset[str] = Multiset()
 
     def add(self, file: str, recording: Recording, progress: Progress) -> None:
-        summary, cachings, stepper = self._summary, Cachings(), Stepper()
+        summary, cachings, stepper = (
+            self._summary,
+            Cachings(),
+            Stepper(recording.log.project if recording.log else None),
+        )
         file = file if file not in self._run else f"{file} ({len(self._run) + 1})"
         steps, log = self._run.setdefault(file, []), recording.log
         asked: set[tuple[str | None, str, int]] = set()

@@ -1,6 +1,6 @@
 """Lines of aligned cells, and bars."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from rich.cells import cell_len
@@ -107,3 +107,14 @@ def bar(parts: Sequence[tuple[int, str, str]], width: int, scale: int | None = N
 
 def digits(number: int) -> int:
     return len(f"{number:,}")
+
+
+def section(title: str, table: Table, width: int, most: int | None = None) -> Iterator[Text]:
+    """A table as a command prints it: after a blank line and its title, and with at most `most` rows."""
+    yield from (Text(), plain(title, "bold"))
+    if table.size and table.heading:
+        yield Text.assemble("  ", table.heading(width - 2), style="dim")
+    shown = min(table.size, most or table.size)
+    yield from (Text.assemble("  ", table.row(number, width - 2)) for number in range(shown))
+    if shown < table.size or (table.empty and not shown):
+        yield Text(f"  … and {table.size - shown:,} more" if shown else f"  {table.empty}", "dim")

@@ -1,0 +1,116 @@
+"""Policies side by side."""
+
+from collections.abc import Iterator, Mapping
+from operator import attrgetter
+
+from rich.cells import cell_len
+from rich.text import Text
+
+from tally_engine.analysis import FIGURES, BadCall, Evaluation, Fate, Score
+from tally_engine.wording import dollars, plural
+from tally_screens.drawing.columns import Cell, Column, Table, joined, plain
+from tally_screens.drawing.palette import Palette
+from tally_screens.model.safe import visible
+
+UNTRIMMED = "no trimming"
+PROXY = (
+    "Needed next is a proxy, and no measure of success: the share of calls that still hold every name, path and "
+    "quoted line that their real reply used in a tool call."
+)
+NO_ORACLE = "A replay cannot know how the model would have acted on a smaller context."
+_LABELS = {
+    "cost": "cost, simulated",
+    "needed-next": "needed next (a proxy)",
+    "prompts-kept": "prompts kept",
+    "whole": "calls left whole",
+    "reduced": "calls reduced",
+    "impossible": "calls impossible to fit",
+    "tokens": "tokens sent",
+    "p50": "  median",
+    "p95": "  95th percentile",
+    "largest": "  largest",
+    "lost": "tokens lost",
+}
+_MOST_LOSSES = 4
+
+
+def figure_table(evaluation: Evaluation, palette: Palette) -> Table:
+    """One column for each policy."""
+    scores: Mapping[str, Score] = evaluation.policies
+    names, columns = [UNTRIMMED, *scores], [evaluation.untrimmed, *scores.values()]
+    rows: list[list[Cell]] = [
+        [label, *(figure_cell(figure, score, palette) for score in columns)] for figure, label in _LABELS.items()
+    ]
+    rows.insert(1, ["  against no trimming", *(change(score, evaluation.untrimmed, palette) for score in columns)])
+    rows.insert(2, ["  read from the cache", *map(cached_share, columns)])
+    widths = (max(cell_len(visible(name)), *(len(row[at]) for row in rows)) for at, name in enumerate(["", *names]))
+    titles = [Column(name, width, bool(name)) for name, width in zip(["", *names], widths, strict=True)]
+    return Table.of(titles, len(rows), rows.__getitem__)
+
+
+def figure_cell(name: str, score: Score, palette: Palette) -> Text:
+    value = FIGURES[name].of(score)
+    style = palette.muted if value is None else f"bold {palette.bad}" if name == "impossible" and value else ""
+    return Text(FIGURES[name].text(value), style)
+
+
+def change(score: Score, untrimmed: Score, palette: Palette) -> Text:
+    cost, base = score.bill.dollars, untrimmed.bill.dollars
+    if score is untrimmed or cost is None or not base:
+        return Text()
+    return Text(f"{cost / base - 1:+.1%}", palette.good if cost < base else palette.warning if cost > base else "")
+
+
+def cached_share(score: Score) -> str:
+    usage = score.bill.usage
+    return FIGURES["needed-next"].text(usage.cache_read / usage.prompt) if usage.prompt else ""
+
+
+def losses(score: Score, palette: Palette) -> Iterator[Text]:
+    """In tokens, the most first."""
+    for key, nameless in (("role", ""), ("pool", "no pool"), ("rule", "by age alone")):
+        found = score.lost_by(attrgetter(key))
+        if any(name for name, _ in found) or (found and key == "rule"):
+            parts = [f"{name or nameless} {tokens:,}" for name, tokens in found[:_MOST_LOSSES]]
+            parts += [f"{len(found) - _MOST_LOSSES:,} more"] * (len(found) > _MOST_LOSSES)
+            yield Text.assemble((f"lost by {key}  ", palette.muted), joined(parts))
+
+
+def what_went_wrong(call: BadCall, palette: Palette) -> Text:
+    if call.fate is Fate.IMPOSSIBLE:
+        return Text(f"cannot fit: it has {call.demand:,} tokens", palette.bad)
+    size = f"{call.demand:,} → {call.sent:,}"
+    if not call.missing:
+        return Text(size)
+    more = f" and {call.missing - len(call.names):,} more" * (call.missing > len(call.names))
+    return Text.assemble(size, ", ", ("its reply used ", palette.warning), plain(", ".join(call.names) + more))
+
+
+def caveats(evaluation: Evaluation) -> Iterator[str]:
+    """What a reader must know before trusting the figures."""
+    recorded, simulated, calls = evaluation.recorded, evaluation.untrimmed.bill, evaluation.calls
+    if recorded.calls == simulated.calls and recorded.dollars and simulated.dollars is not None:
+        off = simulated.dollars / recorded.dollars - 1
+        yield f"The recorded usage cost {dollars(recorded.dollars)}. Simulated untrimmed, it is {off:+.1%} off."
+    elif recorded.calls < simulated.calls:
+        yield f"{_some(simulated.calls - recorded.calls, calls)} no recorded usage, so the cost lacks that output."
+    for model in simulated.unpriced:
+        yield (
+            f"The price of {model} is not known." if model else "Some calls name no model; --model gives them a price."
+        )
+    if any(score.fates[Fate.IMPOSSIBLE] for score in evaluation.policies.values()):
+        yield "A call that cannot fit is priced and sized whole, and counts as keeping nothing."
+    if evaluation.untimed:
+        yield f"{_some(evaluation.untimed, calls)} no time, so the cache never expires there."
+    if evaluation.estimated:
+        yield f"{_some(evaluation.estimated, calls)} an estimated count."
+    if evaluation.partly_logged:
+        yield (
+            "A log lacks part of each call, such as the agent's instructions and tools. That part is pinned, and "
+            "always counts as sent; `--without not-in-the-log` gives the whole limit to the rest."
+        )
+    yield from (PROXY, NO_ORACLE)
+
+
+def _some(number: int, calls: int) -> str:
+    return "Every call has" if number == calls else f"{plural(number, 'call')} {'has' if number == 1 else 'have'}"

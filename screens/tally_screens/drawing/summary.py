@@ -1,0 +1,259 @@
+"""Where the tokens and the money went."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
+from datetime import timedelta
+from decimal import Decimal
+from typing import NamedTuple
+
+from rich.text import Text
+
+from tally_engine.analysis import Bill, BillLine, Cause, Finding, Miss, Place, Room, Summary, ToolUse
+from tally_engine.wording import dollars, plural
+from tally_screens.drawing.columns import Cell, Column, Table, bar, digits, joined, line, plain
+from tally_screens.drawing.palette import Palette
+
+_BAR, _MONEY = 12, 8
+_PARTS = ("input", "cache_write", "cache_read", "output")
+_KINDS = {
+    "tool-result": "tool results",
+    "tool-call": "tool calls",
+    "tool-definition": "tool definitions",
+    "system": "instructions",
+    "user": "user messages",
+    "assistant": "answers",
+    "not-in-the-log": "not in the log (instructions, tools, earlier history)",
+}
+
+#: The names from the root of the tree to a node.
+Way = tuple[str, ...]
+
+
+class _EveryWay:
+    def __contains__(self, way: object) -> bool:
+        return True
+
+
+EVERY_WAY = _EveryWay()
+
+
+class RoomRow(NamedTuple):
+    way: Way
+    room: Room
+
+
+def headline(summary: Summary) -> Text:
+    peak, calls = summary.peak, summary.main_calls
+    if peak is None:
+        tokens = f"{'' if summary.is_exact else '≈'}{sum(room.size for room in summary.room):,} tokens"
+        return Text("no call of the main conversation" if summary.calls else f"{tokens}, and no model call", "bold")
+    about = "" if peak.usage or summary.is_exact else "≈"
+    parts = [plural(len(calls), "call"), f"peak {about}{peak.tokens:,} tokens at {where(peak.place, summary)}"]
+    if summary.is_recorded:
+        parts += [f"{dollars((summary.bill + summary.subagents_bill).dollars, 'cost unknown')} as recorded"]
+    else:
+        parts += [f"{dollars(summary.simulated.dollars, 'cost unknown')} simulated"]
+    return Text.assemble(joined(parts), style="bold")
+
+
+def where(place: Place, summary: Summary) -> str:
+    """The file is named only where there are several."""
+    is_alone = not summary.calls or summary.calls[0].place.file == summary.calls[-1].place.file
+    return str(place._replace(file="") if is_alone else place)
+
+
+def bill_title(summary: Summary) -> str:
+    if not summary.is_recorded:
+        return "The bill · simulated, without output: no usage was recorded"
+    lacking = sum(call.usage is None for call in summary.calls)
+    return "The bill · recorded usage at list prices" + (f" · {plural(lacking, 'call')} lack it" if lacking else "")
+
+
+def bill_table(summary: Summary, palette: Palette) -> Table:
+    main, sides = summary.bill if summary.is_recorded else summary.simulated, summary.subagents_bill
+    total = main + sides
+    lines = [(model or "no model", each) for model, each in main.models.items()]
+    lines += [(f"subagents: {model or 'no model'}", each) for model, each in sides.models.items()]
+    lines += [("in all", _line_of(total))] * (len(lines) > 1)
+    rows: list[list[Cell]] = [
+        [
+            f"{each.calls:,}",
+            *(f"{n:,}" for n in each.usage),
+            dollars(each.cost and each.cost.total, beside=total.dollars),
+            name,
+        ]
+        for name, each in lines
+    ]
+    if cost := total.cost:
+        searches = f"and {dollars(cost.other)} for searches" if cost.other else ""
+        money = ["", *(dollars(getattr(cost, part), beside=cost.total) for part in _PARTS), "", searches]
+        rows.append([Text(cell, palette.muted) for cell in money])
+    titles = ("calls", "uncached", "cache write", "cache read", "output", "cost")
+    widths = (max([len(title), *(len(row[at]) for row in rows)]) for at, title in enumerate(titles))
+    columns = [Column(title, width, True) for title, width in zip(titles, widths, strict=True)]
+    return Table.of([*columns, Column("model")], len(rows), rows.__getitem__, "Nothing was billed.")
+
+
+def room_rows(rooms: Sequence[Room], is_open: Container[Way], above: Way = ()) -> Iterator[RoomRow]:
+    for room in rooms:
+        yield RoomRow(way := (*above, room.name), room)
+        yield from room_rows(room.parts, is_open, way) if way in is_open else ()
+
+
+def room_title(summary: Summary) -> str:
+    if not summary.calls:
+        return "What takes the room" + ("" if summary.is_exact else " · estimated")
+    basis = "recorded" if summary.is_recorded else "simulated"
+    return f"What took the room · {'' if summary.is_exact else 'estimated '}shares of the {basis} input"
+
+
+def room_table(summary: Summary, rows: Sequence[RoomRow], palette: Palette, is_open: Container[Way] | None) -> Table:
+    """With `is_open`, a row that has parts shows whether they are listed."""
+    rooms, has_calls = summary.room, len(summary.calls) > 1
+    is_priced = any(room.cost for room in rooms)
+
+    def weight(room: Room) -> int:
+        return round(1e6 * (room.cost or 0)) if is_priced else room.carried
+
+    top, whole = max(map(weight, rooms), default=0), max(1, sum(map(weight, rooms)))
+
+    def cells(number: int) -> list[Cell]:
+        way, room = rows[number]
+        mark = "" if is_open is None else "▾ " if room.parts and way in is_open else "▸ " if room.parts else "  "
+        name = _KINDS.get(room.name, room.name) if room.level == "kind" else room.name
+        name = f"MCP server {name}" if room.level == "server" else name
+        return [
+            f"{room.size:,}",
+            f"{room.carried:,}",
+            dollars(room.cost, beside=rooms[0].cost),
+            f"{weight(room) / whole:.0%}",
+            bar([(weight(room), "█", palette.accent if len(way) == 1 else palette.muted)], _BAR, top),
+            plain("  " * (len(way) - 1) + mark + name, "bold" if len(way) == 1 else ""),
+        ]
+
+    columns = [
+        Column("largest" if has_calls else "tokens", max(7, digits(max((r.size for r in rooms), default=0))), True),
+        Column("carried", max(7, digits(max((r.carried for r in rooms), default=0))) * has_calls, True),
+        Column("cost", _MONEY * bool(summary.calls), True),
+        Column("", 4, True),
+        Column("", _BAR),
+        Column(""),
+    ]
+    return Table.of(columns, len(rows), cells, "Nothing was sent.")
+
+
+def tools_title(summary: Summary) -> str:
+    tools = summary.tools
+    if tools and all(tool.tokens is None for tool in tools):
+        return f"Tools · {len(tools):,} called · their definitions were not recorded"
+    unused = [tool for tool in tools if not tool.calls]
+    never = f" · {len(unused):,} never called, in {sum(tool.tokens or 0 for tool in unused):,} tokens" * bool(unused)
+    return f"Tools · {len(tools):,}{never}"
+
+
+def tool_rows(tools: Sequence[ToolUse]) -> list[ToolUse]:
+    """Each server's tools stand below its total, which has no name."""
+    servers: dict[str | None, list[ToolUse]] = defaultdict(list)
+    for tool in tools:
+        servers[tool.server].append(tool)
+    rows = servers.pop(None, [])
+    for server, own in servers.items():
+        sizes = [tool.tokens for tool in own if tool.tokens is not None]
+        rows += [ToolUse("", server, sum(sizes) if sizes else None, sum(tool.calls for tool in own)), *own]
+    return rows
+
+
+def tool_table(rows: Sequence[ToolUse], palette: Palette) -> Table:
+    def cells(number: int) -> list[Cell]:
+        tool = rows[number]
+        name = plain("  " * bool(tool.server) + tool.name) if tool.name else plain(f"MCP server {tool.server}", "bold")
+        calls = f"{tool.calls:,}" if tool.calls else Text("never", palette.warning)
+        return ["unknown" if tool.tokens is None else f"{tool.tokens:,}", calls, name]
+
+    has_sizes = any(tool.tokens is not None for tool in rows)
+    columns = [Column("tokens", 7 * has_sizes, True), Column("calls", 7, True), Column("tool")]
+    return Table.of(columns, len(rows), cells, "No tool was defined or called.")
+
+
+def misses_title(summary: Summary) -> str:
+    if not summary.is_recorded:
+        return "Cache misses · not known: no usage was recorded"
+    costs = [miss.cost for miss in summary.misses]
+    total = None if None in costs else sum(filter(None, costs), Decimal(0))
+    return f"Cache misses · {len(costs):,} recorded" + (f" · {dollars(total, 'cost unknown')}" if costs else "")
+
+
+def miss_table(summary: Summary, palette: Palette) -> Table:
+    misses = summary.misses
+
+    def cells(number: int) -> list[Cell]:
+        miss = misses[number]
+        place = where(miss.place, summary)
+        place = "" if place == f"record {miss.turn:,}" else f"  {place}"
+        cause = Text.assemble(plain(cause_of(miss)), plain(place, palette.muted))
+        return [f"{miss.turn:,}", f"{miss.tokens:,}", dollars(miss.cost, beside=summary.bill.dollars), cause]
+
+    columns = [Column("turn", 5, True), Column("missed", 9, True), Column("cost", _MONEY, True), Column("likely cause")]
+    return Table.of(columns, len(misses), cells, "None shows in the usage." if summary.is_recorded else "")
+
+
+def cause_of(miss: Miss) -> str:
+    match miss.cause:
+        case Cause.IDLE:
+            return f"idle for {_span(timedelta(seconds=miss.pause or 0))}"
+        case Cause.PREFIX if miss.role == "not-in-the-log":
+            return "the prefix changed in what the log lacks"
+        case Cause.PREFIX:
+            return f"the prefix changed at {miss.segment} ({miss.role})"
+    return {Cause.COMPACTION: "compaction", Cause.MODEL: "another model"}.get(miss.cause, "unknown")
+
+
+FINDINGS_TITLE = "What to change · each saving simulated alone, by a replay"
+NO_FINDING = "None of the changes that were tried would save anything."
+
+
+def saving(finding: Finding) -> str:
+    return f"{finding.tokens or finding.cached:,} tokens" if finding.saving is None else dollars(finding.saving)
+
+
+def finding_table(findings: Sequence[Finding], palette: Palette, mark: Sequence[str] = ()) -> Table:
+    """`mark` has a word for each, such as the key that applies it."""
+    width = max((len(saving(finding)) for finding in findings), default=0)
+    columns = [Column("", width, True), Column("", max(map(len, mark), default=0)), Column("")]
+
+    def row(number: int, _: int) -> Text:
+        finding, word = findings[number], Text(mark[number] if mark else "", palette.accent)
+        return line(columns, [Text(saving(finding), f"bold {palette.good}"), word, finding.advice])
+
+    return Table(len(findings), row, empty=NO_FINDING)
+
+
+def call_table(summary: Summary, palette: Palette) -> Table:
+    calls = summary.calls
+    top = max((call.cost.total for call in calls if call.cost), default=Decimal(0))
+    figure = max(6, digits(max((call.tokens for call in calls), default=0)))
+
+    def cells(number: int) -> list[Cell]:
+        call = calls[number]
+        cost, file = call.cost and call.cost.total, where(call.place, summary).rpartition("record")[0].rstrip(", ")
+        return [
+            f"{call.place.record:,}",
+            *(map("{:,}".format, call.usage) if call.usage else ["?"] * len(_PARTS)),
+            dollars(cost, beside=top),
+            bar([(round(1e6 * float(cost or 0)), "█", palette.accent)], _BAR // 2, round(1e6 * float(top))),
+            joined([call.subagent or "", call.model or "", file]),
+        ]
+
+    columns = [
+        Column(title, max(figure, len(title)), True) for title in ("record", "uncached", "write", "read", "output")
+    ]
+    return Table.of([*columns, Column("cost", _MONEY, True), Column("", _BAR // 2), Column("")], len(calls), cells)
+
+
+def _line_of(bill: Bill) -> BillLine:
+    return BillLine(bill.calls, bill.usage, bill.cost)
+
+
+def _span(time: timedelta) -> str:
+    hours, minutes = divmod(time // timedelta(minutes=1), 60)
+    return plural(time.days, "day") if time.days > 1 else f"{hours} h {minutes} min" if hours else f"{minutes} min"

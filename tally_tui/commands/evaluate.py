@@ -1,0 +1,165 @@
+"""`eval`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.text import Text
+
+from tally_engine import PRESETS, Policy, PolicyFile, Prepared, SegmentSet, TallyError, analysis
+from tally_engine.analysis import EVENTS, FIGURES, Evaluation, Gate, Place, Threshold
+from tally_engine.reading import InputError, json_document, located, shown
+from tally_engine.wording import plural
+from tally_screens.drawing import evaluation as drawing
+from tally_screens.drawing.columns import plain, section
+from tally_screens.drawing.palette import Palette
+from tally_tui.commands.flags import POLICY_SETTING_FLAGS, command, json_flag
+from tally_tui.commands.output import complain, warn, write, write_file, write_json, write_texts
+from tally_tui.commands.progress import progress_bar
+from tally_tui.commands.workers import workers
+from tally_tui.export.command_line import policy_flags, shell_line
+from tally_tui.export.files import refuse_inputs
+from tally_tui.export.results import evaluation_json, problem_notes
+from tally_tui.export.suggestion import suggested_toml
+from tally_tui.inputs.call_files import call_files
+from tally_tui.inputs.disk import Disk
+from tally_tui.inputs.invocation import Invocation
+from tally_tui.inputs.load import USUAL_PRESET
+
+_WORST_SHOWN = 3
+_FIGURE_NAMES = ", ".join(FIGURES)
+
+
+@command(*POLICY_SETTING_FLAGS)
+@click.option(
+    "--policy",
+    "names",
+    multiple=True,
+    metavar="FILE",
+    help="A policy file or preset. Repeatable. Default: each preset.",
+)
+@json_flag
+@click.option(
+    "--fail-on", multiple=True, type=click.Choice(EVENTS, case_sensitive=False), help="Exit with 1 if any call does."
+)
+@click.option("--require", multiple=True, metavar="ROLE", help="Exit with 1 unless these segments are always whole.")
+@click.option("--min", "least", multiple=True, metavar="FIGURE=N", help=f"Exit with 1 below this: {_FIGURE_NAMES}.")
+@click.option("--max", "most", multiple=True, metavar="FIGURE=N", help="Exit with 1 above this: cost=2.50, p95=30k.")
+@click.option("--against", type=Path, metavar="FILE", help="Exit with 1 if worse than this stored --json result.")
+@click.option("--tolerance", default="0%", metavar="SHARE", help="How much worse than that a figure may be: 2%.")
+@click.option("--suggest", is_flag=True, help="Print the cheapest policy that passes, by default needed-next=95%.")
+@click.option("-o", "--output", type=Path, metavar="FILE", help="Write the suggested policy to this file.")
+@click.option(
+    "--jobs", type=click.IntRange(1, 256), metavar="N", help="Processes. Default: by the cores and the input."
+)
+def eval(
+    invocation: Invocation,
+    names: tuple[str, ...],
+    as_json: bool,
+    suggest: bool,
+    output: Path | None,
+    jobs: int | None,
+    **judging: Any,
+) -> None:
+    """Replay recorded calls under policies, and compare cost and losses.
+
+    It takes logs, recordings, requests and folders of them. The other flags lie over each policy. A gate judges the
+    policies, and never the untrimmed calls; without --policy it judges drop-oldest, as `tally fit` does.
+    """
+    if not invocation.paths:
+        raise InputError("name a log, recording, request or folder; `tally find-logs` lists your agents' logs")
+    if output and not suggest:
+        raise InputError("-o takes what --suggest finds; redirect the output to keep a result")
+    disk = Disk()
+    gate = _gate(disk, **judging)
+    names = names or (tuple(PRESETS) if suggest or gate.is_empty else (USUAL_PRESET,))
+    policies = {name: invocation.policy.over(PolicyFile.load(name, disk).over(Policy())) for name in names}
+    files = call_files(invocation, disk)
+    files.check()
+    warn(files.notes)
+    if output:
+        refuse_inputs(output, [*disk.watched.files, *(s.content for s in files.sources if isinstance(s.content, Path))])
+    with progress_bar("Replaying") as bar, workers(jobs, files.sources) as executor:
+        if suggest:
+            suggestion = analysis.suggest(files.sources, policies, gate, executor=executor, progress=bar)
+        else:
+            result = analysis.evaluate(files.sources, policies, require=gate.require, executor=executor, progress=bar)
+    if suggest:
+        _report_suggestion(suggestion, gate, output, as_json)
+        return
+    warn(problem_notes(result.problems, result.unreadable))
+    failures, opener = gate.failures(result), partial(_opening, invocation, files.sources)
+    if as_json:
+        write_json(evaluation_json(result, opener) | {"failures": failures})
+    elif result.calls:
+        write_texts(partial(_lines, result, {name: partial(opener, name) for name in policies}))
+    for failure in failures[:-1]:
+        complain("error", failure)
+    if failures:
+        raise TallyError(failures[-1])
+
+
+def _gate(
+    disk: Disk,
+    fail_on: tuple[str, ...],
+    require: tuple[str, ...],
+    least: tuple[str, ...],
+    most: tuple[str, ...],
+    against: Path | None,
+    tolerance: str,
+) -> Gate:
+    with located("--min"):
+        thresholds = [Threshold.parse("min", text) for text in least]
+    with located("--max"):
+        thresholds += [Threshold.parse("max", text) for text in most]
+    with located("--tolerance"):
+        share = analysis.parse_share(tolerance)
+    data = None if against is None else disk.read(against)
+    with located(against and shown(against)):
+        stored = None if data is None else json_document(data) or {}
+        return Gate(fail_on=fail_on, require=require, thresholds=thresholds, against=stored, tolerance=share)
+
+
+def _report_suggestion(suggestion: analysis.Suggestion, gate: Gate, output: Path | None, as_json: bool) -> None:
+    text, held_out = suggested_toml(suggestion), suggestion.held_out
+    seen = suggestion.chosen_on + held_out
+    warn(problem_notes(seen.problems, seen.unreadable))
+    if output:
+        write_file(output, text.encode())
+    if as_json:
+        halves = {"chosen_on": suggestion.chosen_on, "held_out": held_out}
+        write_json({"policy": text} | {key: evaluation_json(half, lambda *_: None) for key, half in halves.items()})
+    elif output:
+        write_texts(partial(_lines, held_out, {}, what="that the search did not see"))
+    else:
+        write(text)
+    judge = Gate(fail_on=gate.fail_on, require=gate.require, thresholds=suggestion.thresholds)
+    warn(f"on the conversations that it did not see: {failure}" for failure in judge.failures(held_out))
+
+
+def _opening(invocation: Invocation, sources: Sequence[analysis.Source], policy: str, place: Place) -> str | None:
+    """None for a pipe, which cannot be read again."""
+    path = next((source.content for source in sources if source.name == place.file), None)
+    if not isinstance(path, Path):
+        return None
+    words = ["tally", "show", f"./{path}" if str(path).startswith("-") else str(path), "--record", str(place.record)]
+    flags = policy_flags(invocation.policy, SegmentSet(Prepared(())))
+    return shell_line([*words, *invocation.flags, "--policy", policy, *flags])
+
+
+def _lines(result: Evaluation, openers: Mapping[str, Any], width: int, what: str = "") -> Iterator[Text]:
+    palette = Palette()
+    title = f"{plural(result.calls, 'call')} {what or 'replayed'}"
+    yield from list(section(title, drawing.figure_table(result, palette), width))[1:]
+    for name, score in result.policies.items():
+        if score.worst:
+            yield from (Text(), plain(name, "bold"))
+            yield from (Text.assemble("  ", text) for text in drawing.losses(score, palette))
+        for call in score.worst[:_WORST_SHOWN]:
+            yield Text.assemble(plain(f"  {call.place}: "), drawing.what_went_wrong(call, palette))
+            if name in openers and (opening := openers[name](call.place)):
+                yield plain(f"    {opening}", palette.accent)
+    yield Text()
+    yield from (plain(caveat, palette.muted) for caveat in drawing.caveats(result))

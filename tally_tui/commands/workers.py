@@ -1,0 +1,38 @@
+"""Processes that share a long job, and end with it."""
+
+import multiprocessing
+import os
+import signal
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
+from contextlib import contextmanager
+
+from tally_engine import TallyError
+from tally_engine.analysis import Source
+
+#: For less input, starting processes takes longer than they save.
+_LEAST_BYTES = 2**20
+_MOST_BY_DEFAULT = 8
+
+
+@contextmanager
+def workers(jobs: int | None, sources: Sequence[Source]) -> Iterator[Executor | None]:
+    """None where this process does the work itself."""
+    if jobs is None:
+        is_large = sum(source.size for source in sources) >= _LEAST_BYTES
+        jobs = min(os.cpu_count() or 1, _MOST_BY_DEFAULT) if is_large else 1
+    if jobs == 1:
+        yield None
+        return
+    # Ctrl-C reaches every process of the terminal, and only this one should answer it.
+    executor = ProcessPoolExecutor(jobs, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))
+    try:
+        yield executor
+    except BaseException as error:
+        for child in multiprocessing.active_children():
+            child.kill()
+        if isinstance(error, BrokenExecutor):
+            raise TallyError("a worker process was killed, perhaps for lack of memory; try --jobs 1") from None
+        raise
+    finally:
+        executor.shutdown(cancel_futures=True)

@@ -1,0 +1,92 @@
+"""The recordings, logs and requests that a command's paths stand for, none of them read whole."""
+
+import glob
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from tally_engine import analysis
+from tally_engine.reading import InputError, located, shown
+from tally_engine.wording import plural
+from tally_tui.inputs.disk import STDIN, Disk
+from tally_tui.inputs.documents import Documents
+from tally_tui.inputs.folders import is_glob
+from tally_tui.inputs.invocation import Invocation
+from tally_tui.inputs.kinds import ABOUT, HEAD_BYTES, Kind, detect, kind_named, may_hold_calls, names_calls
+from tally_tui.inputs.log_files import subagent_logs
+
+
+@dataclass
+class CallFiles:
+    sources: list[analysis.Source] = field(default_factory=list)
+    #: The files that hold no call: those that were named, and those in a folder or glob.
+    others: list[Path] = field(default_factory=list)
+    skipped: list[Path] = field(default_factory=list)
+
+    def check(self) -> None:
+        for path in self.others:
+            hint = "; name a policy with --policy" if path.suffix.lower() == ".toml" else ""
+            raise InputError(f"{shown(path)}: this is no request, recording or log{hint}")
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.skipped:
+            return []
+        return [f"skipped {plural(len(self.skipped), 'file')} without calls, such as {shown(self.skipped[0])}"]
+
+
+def call_files(invocation: Invocation, disk: Disk) -> CallFiles:
+    """`disk` keeps what was read of a pipe. A file that is named twice counts once."""
+    found, given = CallFiles(), invocation.format
+    format = None if given == Kind.RECORDING else given
+    paths: dict[str, tuple[Path, bool]] = {}
+    for text in invocation.paths:
+        for path, is_named in _paths(text):
+            paths.setdefault(os.path.realpath(path), (path, is_named))
+    subagents = {path: subagent_logs(path, disk) for path, _ in paths.values()}
+    owned = {os.path.realpath(log) for logs in subagents.values() for log in logs}
+    for path, is_named in (entry for real, entry in paths.items() if real not in owned):
+        is_file = disk.status(path) is not None
+        # A disk of its own lets go of each file's bytes.
+        holds = _holds_calls(path, Disk() if is_file else disk) if not (given and is_named) else True
+        if not holds or (given and ABOUT[kind_named(given)].source != "request"):
+            (found.others if is_named else found.skipped).append(path)
+        else:
+            content = path if is_file else disk.read(path)
+            found.sources.append(analysis.Source(content, subagents[path], format, shown(path)))
+    return found
+
+
+def _paths(text: str) -> Iterator[tuple[Path, bool]]:
+    """Each file, and whether it was named itself. Unlike text, recordings count even if git ignores them."""
+    if not text:
+        raise InputError("an empty argument is no path")
+    is_pattern = is_glob(text) and not os.path.lexists(text)
+    for path in map(Path, sorted(glob.glob(text, recursive=True)) if is_pattern else [text]):
+        if path != STDIN and os.path.isdir(path):
+            yield from ((file, False) for file in _below(path))
+        elif not is_pattern or os.path.isfile(path):
+            yield path, not is_pattern
+
+
+def _below(folder: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        with located(shown(Path(error.filename))):
+            raise error
+
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from filter(os.path.isfile, (Path(parent, name) for name in sorted(names) if not name.startswith(".")))
+
+
+def _holds_calls(path: Path, disk: Disk) -> bool:
+    head = disk.read_from(path, 0, HEAD_BYTES)
+    if not may_hold_calls(head.replace(b"\0", b"").lstrip(b"\xff\xfe")) and not may_hold_calls(head):
+        return False
+    try:
+        return ABOUT[detect(path, head, partial(Documents(disk).read, path))].source == "request"
+    except InputError:
+        # A broken request must be reported, and not passed over.
+        return names_calls(head.replace(b"\0", b""))
