@@ -51,6 +51,11 @@ class Session:
         self._inputs = self.loader.load(self.invocation, progress)
         return self._inputs
 
+    def lay_over(self, layer: Policy) -> None:
+        """Until the next reload, go on as if flags had said this too."""
+        self.invocation = replace(self.invocation, policy=layer.over(self.invocation.policy))
+        self._inputs = self.loader.load(self.invocation)
+
     def policy(self, what_if: Policy = NO_CHANGES) -> Policy:
         return what_if.over(self.inputs.policy) if what_if != NO_CHANGES else self.inputs.policy
 

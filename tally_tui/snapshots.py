@@ -15,7 +15,7 @@ from tally_tui.facts import assumptions, facts, notes
 from tally_tui.inputs.comparing import diff_report_files, open_call
 from tally_tui.inputs.invocation import Invocation
 from tally_tui.inputs.load import Inputs, Loader
-from tally_tui.inputs.proof import read_proof
+from tally_tui.inputs.proof import read_proof, stated_budget
 from tally_tui.session import Session
 from tally_tui.subjects import Subjects
 
@@ -43,22 +43,28 @@ class Snapshots:
         self.latest = Snapshot(" ".join(session.invocation.paths))
         self._answered: Request | None = None
         self._proof = Proof()
+        #: The report whose budget a conversation is fitted to.
+        self._stating: tally.Report | None = None
         self._subjects = Subjects(session)
         self._old_loader = Loader(session.disk)
         self._old_call: Side | None = None
         self._found: tuple[object, Sequence[int]] = None, ()
 
     def take(self, request: Request, progress: Progress | None = None) -> Snapshot:
-        """Inputs that cannot be read give the last good snapshot, stale and with no pass."""
         try:
-            snapshot = self.fresh(request, progress)
+            self.latest = self.fresh(request, progress)
         except tally.TallyError as error:
-            self._answered = None
-            proof = replace(self.latest.proof, verification=None)
-            stale = replace(self.latest, stale=str(error), proof=proof, what_if=request.what_if)
-            snapshot = self._viewed(stale, request.view)
-        self.latest = snapshot
-        return snapshot
+            return self.stale(request, str(error))
+        return self.latest
+
+    def stale(self, request: Request, cause: str) -> Snapshot:
+        """The last good snapshot, with no pass."""
+        self._answered = None
+        proof = replace(self.latest.proof, verification=None)
+        self.latest = self._viewed(
+            replace(self.latest, stale=cause, proof=proof, what_if=request.what_if), request.view
+        )
+        return self.latest
 
     def fresh(self, request: Request, progress: Progress | None = None) -> Snapshot:
         last, session = self._answered, self.session
@@ -69,9 +75,17 @@ class Snapshots:
             self._proof = replace(read_proof(inputs.proof, session.disk), named=inputs.names_proof)
             old = request.invocation.old_call
             self._old_call = Side.of(old.paths[0], open_call(old, self._old_loader)) if old else None
+            self._take_stated_budget(request)
         snapshot = self._of_inputs(request, progress) if session.inputs.sources else self._of_files()
         self._answered = request
         return self._viewed(_warmed(replace(snapshot, is_read=True)), request.view)
+
+    def _take_stated_budget(self, request: Request) -> None:
+        """As `tally verify` does. A report that comes while there are unsaved changes must not move their base."""
+        if request.what_if == NO_CHANGES:
+            self._stating = self._proof.verification.report if self._proof.verification else None
+        if self._stating and self.session.inputs.chat_state:
+            self.session.lay_over(stated_budget(self.session.policy(), self._stating))
 
     def _of_inputs(self, request: Request, progress: Progress | None) -> Snapshot:
         session, inputs = self.session, self.session.inputs
@@ -97,7 +111,9 @@ class Snapshots:
         unchanged = self.session.fit(progress=progress)
         listing, proof = self.session.fit(request.what_if, progress), snapshot.proof
         if proof.verification and listing.plan:
-            proof = replace(proof, verification=proof.verification.recompute(listing.plan, retry_0_8=request.retry_0_8))
+            # Most what-ifs differ from the report, and a second fit for each would slow every key.
+            retry = request.retry_0_8 or listing is unchanged
+            proof = replace(proof, verification=proof.verification.recompute(listing.plan, retry_0_8=retry))
         source = request.invocation.policy_source
         before = unchanged if request.baseline is None else request.baseline
         return replace(

@@ -48,6 +48,12 @@ class Terminal:
         """Unlike `pilot.press`, this does not sleep until the whole process looks idle."""
         self.app.simulate_key(_character_to_key(key) if len(key) == 1 else key)
 
+    async def burst(self, *keys):
+        """Keys that arrive in one write."""
+        for key in keys:
+            self.hit(key)
+        await self.settle()
+
     async def type(self, text):
         """Replace a prompt's value, and accept it."""
         self.app.screen.query_one("Input").value = str(text)
@@ -95,3 +101,6 @@ async def opened(*arguments, size=(160, 48), invocation=None, settled=True, **op
         if settled:
             await terminal.settle()
         yield terminal
+    # The app outlives these, but no test should. One that expects a fault takes it off the list.
+    for error in terminal.app.faults:
+        raise error

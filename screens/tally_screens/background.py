@@ -7,6 +7,8 @@ from typing import TypeVar
 
 from textual.message_pump import MessagePump
 
+from tally_screens.faults import Fault
+
 _Result = TypeVar("_Result")
 
 
@@ -48,7 +50,7 @@ class Background:
                 except _Superseded:
                     return
                 except Exception as error:
-                    post(partial(_raise, error))
+                    post(partial(self._owner.post_message, Fault(error)))
             post(partial(setattr, self, "busy", False))
 
         threading.Thread(target=run, daemon=True).start()
@@ -61,7 +63,3 @@ class Background:
     def cancel(self) -> None:
         self._superseded.set()
         self.busy = False
-
-
-def _raise(error: Exception) -> None:
-    raise error

@@ -14,6 +14,7 @@ from tally_screens.drawing.columns import plain
 from tally_screens.drawing.palette import Palette
 from tally_screens.drawing.status import remarks
 from tally_screens.drawing.tabs import tab_strip
+from tally_screens.faults import Surviving
 from tally_screens.intents import ListRecords
 from tally_screens.model.safe import visible
 from tally_screens.model.snapshot import Snapshot
@@ -37,7 +38,7 @@ def say(app: App[Any], message: str, *, bad: bool = False) -> None:
     app.notify(visible(message), severity="error" if bad else "information", markup=False)
 
 
-class SnapshotScreen(Screen[None]):
+class SnapshotScreen(Surviving, Screen[None]):
     """A subclass composes its `panes` and fills them in `draw`."""
 
     #: What the screen shows, for its help page.

@@ -14,6 +14,7 @@ from textual.widgets import Input, Label
 
 from tally_engine import TallyError
 from tally_screens.drawing.columns import Table, plain
+from tally_screens.faults import Surviving
 from tally_screens.model.safe import visible
 from tally_screens.theming import palette_of
 from tally_screens.widgets.prose import Prose
@@ -27,7 +28,7 @@ def label(text: str) -> Content:
     return Content(visible(text))
 
 
-class _Dialog(ModalScreen[None]):
+class _Dialog(Surviving, ModalScreen[None]):
     CSS_PATH = "dialogs.tcss"
     SCOPED_CSS = False
     BINDINGS = [Binding("escape", "close", "Cancel")]
@@ -65,19 +66,20 @@ class Prompt(_Dialog, Generic[_Value]):
         self.set_class(is_long, "long")
         self._hint, self._parse, self._accept = hint, parse, accept
         self._input = Input(visible(value), password=masked, compact=True, select_on_focus=not is_long)
+        self._refusal = Label(classes="refusal")
 
     def compose(self) -> ComposeResult:
         with self.box("enter accepts · esc cancels"):
             yield Label(label(self._hint))
             yield self._input
-            yield Label(classes="refusal")
+            yield self._refusal
 
     def on_input_submitted(self, event: Input.Submitted) -> None:
         event.stop()
         try:
             value = self._parse(event.value)
         except TallyError as error:
-            self.query_one(".refusal", Label).update(label(f"✗ {error}"))
+            self._refusal.update(label(f"✗ {error}"))
             if self._input.select_on_focus:
                 self._input.select_all()
             return
@@ -133,11 +135,11 @@ class Page(_Dialog):
     def __init__(self, title: str, paragraphs: Sequence[Text]) -> None:
         super().__init__(title)
         self.add_class("page")
-        self._paragraphs = paragraphs
+        self._paragraphs, self._prose = paragraphs, Prose()
 
     def compose(self) -> ComposeResult:
         with self.box("j and k scroll · esc closes"):
-            yield Prose()
+            yield self._prose
 
     def on_mount(self) -> None:
-        self.query_one(Prose).show(self._paragraphs)
+        self._prose.show(self._paragraphs)

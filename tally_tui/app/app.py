@@ -7,22 +7,25 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from textual import on
+from textual import events, on
 from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding
 from textual.screen import Screen
+from textual.theme import ThemeProvider
 from textual.widgets import Static
 
 import tally_screens
 from tally_engine import TallyError
 from tally_screens import intents
 from tally_screens.base import SnapshotScreen, say, screen_named
+from tally_screens.faults import Fault, Surviving, fault_text
 from tally_screens.model.safe import visible
 from tally_screens.model.snapshot import Snapshot
 from tally_screens.model.whatif import what_if_for
 from tally_tui.app.homes import screens_for
+from tally_tui.app.keys import KeyQueue, Palette
 from tally_tui.app.watching import Watcher
-from tally_tui.app.worker import Crashed, Progressed, SnapshotReady
+from tally_tui.app.worker import Progressed, SnapshotReady
 from tally_tui.app.workspace import Workspace
 from tally_tui.inputs.invocation import Invocation
 from tally_tui.session import Session
@@ -34,7 +37,7 @@ if TYPE_CHECKING:
 _PATIENCE_SECONDS = 0.3
 
 
-class TallyApp(App[str]):
+class TallyApp(Surviving, App[str]):
     """It exits with a message if the inputs could never be read."""
 
     TITLE = "tally"
@@ -51,16 +54,19 @@ class TallyApp(App[str]):
         self.watcher = Watcher(lambda: self.workspace.read_again(), self._watch_failed)
         self._logs = logs
         self._has_list = self._is_choosing = offer_samples or logs is not None
+        #: The errors that the app has outlived.
+        self.faults: list[BaseException] = []
+        self._keys = KeyQueue(self)
         self._not_live: str | None = None
         self._quitting: Screen[None] | None = None
 
     @property
     def is_idle(self) -> bool:
-        """Whether the snapshot on screen answers the latest request, and no errand is left."""
+        """Whether the snapshot on screen answers the latest request, and no errand or key is left."""
         return (
             len(self.screen_stack) > 1
             and (self.workspace.answered is self.workspace.request or self._is_choosing)
-            and not self.workspace.worker.has_errands
+            and not (self.workspace.worker.has_errands or self._keys.busy)
         )
 
     @property
@@ -82,6 +88,7 @@ class TallyApp(App[str]):
 
     def _start(self) -> None:
         self.run_worker(self.watcher.run())
+        self.run_worker(self._keys.run())
         self.set_interval(_PATIENCE_SECONDS, self._show_busy_if_slow)
         if self._logs:
             from tally_screens.logs import LogsScreen
@@ -99,6 +106,17 @@ class TallyApp(App[str]):
 
     def on_unmount(self) -> None:
         self.workspace.worker.stop()
+
+    async def on_event(self, event: events.Event) -> None:
+        if not self._keys.holds(event):
+            await super().on_event(event)
+
+    def action_command_palette(self) -> None:
+        if not isinstance(self.screen, Palette):
+            self.push_screen(Palette())
+
+    def search_themes(self) -> None:
+        self.push_screen(Palette([ThemeProvider], placeholder="Search for themes…"))
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for binding in screen.commands() if isinstance(screen, SnapshotScreen) else ():
@@ -142,10 +160,9 @@ class TallyApp(App[str]):
         if isinstance(self.screen, SnapshotScreen):
             self.screen.show_progress((message.done, message.total))
 
-    def on_crashed(self, message: Crashed) -> None:
-        if not isinstance(message.error, MemoryError):
-            raise RuntimeError("the worker failed") from message.error
-        self.exit("out of memory")
+    def on_fault(self, message: Fault) -> None:
+        self.faults.append(message.error)
+        say(self, f"That failed: {fault_text(message.error)}. Your changes are kept.", bad=True)
 
     def on_amend(self, intent: intents.Amend) -> None:
         workspace, snapshot = self.workspace, self.snapshot

@@ -38,7 +38,10 @@ _LONGEST_LINE_SHOWN = 2000
 def _path(text: str) -> Path:
     if not text.strip() or "\0" in text:
         raise InputError("type a path")
-    return Path(text.strip()).expanduser().absolute()
+    try:
+        return Path(text.strip()).expanduser().absolute()
+    except RuntimeError:
+        raise InputError(f"there is no home folder for {text.strip().partition('/')[0]}") from None
 
 
 class Exporter:

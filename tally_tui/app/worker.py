@@ -7,9 +7,11 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from textual.message import Message
 
+from tally_screens.faults import Fault, fault_text
 from tally_screens.model.snapshot import Snapshot
 from tally_tui.inputs.disk import WatchedPaths
 from tally_tui.session import Session
@@ -33,11 +35,6 @@ class SnapshotReady(Message):
 class Progressed(Message):
     done: int
     total: int
-
-
-@dataclass
-class Crashed(Message):
-    error: BaseException
 
 
 class _Stopped(Exception):
@@ -82,26 +79,40 @@ class Worker:
         # On Linux this lowers only this thread, and those that count for it, so keys come first.
         if sys.platform == "linux":
             os.nice(_NICENESS)
+        while True:
+            with self._wake:
+                self._wake.wait_for(lambda: self._request or self._errands or self._stopped)
+                request, self._request = self._request, None
+            if self._stopped:
+                return
+            if request:
+                self._attempt(partial(self._answer, request))
+            while self._errands:
+                self._attempt(partial(self._errands[0], self._snapshots.session))
+                self._errands.popleft()
+
+    def _attempt(self, work: Callable[[], object]) -> None:
         try:
-            while True:
-                with self._wake:
-                    self._wake.wait_for(lambda: self._request or self._errands or self._stopped)
-                    request, self._request = self._request, None
-                if self._stopped:
-                    return
-                if request:
-                    self._answer(request)
-                while self._errands:
-                    self._errands[0](self._snapshots.session)
-                    self._errands.popleft()
+            work()
         except _Stopped:
             return
+        # A panic in a library's native code is no `Exception`.
         except BaseException as error:
-            self._post(Crashed(error))
+            self._post(Fault(error))
 
     def _answer(self, request: Request) -> None:
         self._last_word = time.monotonic()
-        snapshot, session = self._snapshots.take(request, self._progress), self._snapshots.session
+        try:
+            self._send(request, self._snapshots.take(request, self._progress))
+        except _Stopped:
+            raise
+        except BaseException as error:
+            self._send(request, self._snapshots.stale(request, fault_text(error)))
+            raise
+
+    def _send(self, request: Request, snapshot: Snapshot) -> None:
+        session = self._snapshots.session
+        session.disk.refuses_new_streams = True
         file = None if snapshot.stale else session.inputs.saved_in
         read, self._read = self._read, (request.reading, request.invocation)
         watched = None if read == self._read else session.disk.watched

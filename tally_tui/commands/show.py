@@ -6,12 +6,15 @@ import sys
 from typing import Any
 
 from tally_engine.reading import InputError
+from tally_screens.model.safe import visible_lines
 from tally_tui.commands.flags import EVIDENCE_FLAGS, INPUT_FLAGS, PROOF_FLAGS, command
-from tally_tui.commands.output import complain, write_texts
+from tally_tui.commands.output import complain, write, write_texts
 from tally_tui.inputs.disk import STDIN
 from tally_tui.inputs.invocation import Invocation
 from tally_tui.inputs.kinds import CONFIG_NAME
 from tally_tui.session import Session
+
+_MOST_FAULTS_PRINTED = 3
 
 
 @command(*INPUT_FLAGS, *EVIDENCE_FLAGS, *PROOF_FLAGS)
@@ -59,12 +62,27 @@ def run_app(session: Session, **start: Any) -> None:
     """`start` is as `TallyApp` takes it."""
     # Importing Textual makes many objects and no garbage, which the collector would keep searching.
     gc.disable()
+    import traceback
+
     from tally_tui.app.app import TallyApp
 
     gc.freeze()
     gc.enable()
     app = TallyApp(session, **start)
-    if failure := app.run():
+    # Textual draws on this stream, which `2>FILE` takes away from the terminal.
+    errors = sys.__stderr__
+    vars(sys)["__stderr__"] = sys.__stdout__
+    try:
+        failure = app.run()
+    finally:
+        vars(sys)["__stderr__"] = errors
+    for error in app.faults[:_MOST_FAULTS_PRINTED]:
+        if not isinstance(error, MemoryError):
+            write(visible_lines("".join(traceback.format_exception(error))), sys.stderr)
+    if app.return_code and app.workspace.has_changes:
+        complain("note", "these changes were not saved:")
+        write(visible_lines(app.workspace.history.present.to_toml()), sys.stderr)
+    if failure:
         raise InputError(failure)
     sys.exit(app.return_code)
 
@@ -74,7 +92,7 @@ def _show(session: Session) -> None:
     from tally_screens.drawing.palette import Palette
     from tally_tui.snapshots import Request, Snapshots
 
-    snapshot = Snapshots(session).fresh(Request(session.invocation, retry_0_8=True))
+    snapshot = Snapshots(session).fresh(Request(session.invocation))
     if snapshot.stale:
         raise InputError(snapshot.stale)
     write_texts(lambda width: overview(snapshot, Palette(), width))

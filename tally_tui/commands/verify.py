@@ -10,7 +10,7 @@ from tally_tui.commands.flags import DIGEST_FLAG, INPUT_FLAGS, KEY_FLAGS, PROOF_
 from tally_tui.commands.output import complain, warn, write, write_json
 from tally_tui.inputs.disk import Disk
 from tally_tui.inputs.invocation import Invocation
-from tally_tui.inputs.proof import KEY_VARIABLE, read_key, read_proof
+from tally_tui.inputs.proof import KEY_VARIABLE, read_key, read_proof, stated_budget
 from tally_tui.session import Session
 
 _HOW_TO_GIVE_A_KEY = f"give --key or --key-file, or set {KEY_VARIABLE}"
@@ -61,7 +61,7 @@ def verify(invocation: Invocation, as_json: bool) -> None:
     if session.inputs.sources:
         is_chat = session.inputs.chat_state is not None
         listing = session.fit(
-            _stated_budget(session.policy(), result.report) if is_chat and result.report else tally.Policy()
+            stated_budget(session.policy(), result.report) if is_chat and result.report else tally.Policy()
         )
         result = result.recompute(listing.fitted.plan)
         warn([*session.inputs.notes, *listing.notes])
@@ -95,14 +95,6 @@ def _say_what_was_checked(result: tally.Verification) -> None:
     complain("note", "checked: " + "; ".join(done for verdict, done, _ in levels if verdict))
     if undone := [undone for verdict, _, undone in levels if not verdict]:
         complain("note", "not checked: " + "; ".join(undone))
-
-
-def _stated_budget(given: tally.Policy, report: tally.Report) -> tally.Policy:
-    """A model's window and margin come from tables that change, so the report's stand in where none is given."""
-    window = None if given.limit or isinstance(given.window, int) else report.window
-    if given.reserve is not None or given.margin:
-        return tally.Policy(window=window)
-    return tally.Policy(window=window, reserve=report.reserve, margin=0)
 
 
 def _problem(check: tally.Check, names: Mapping[str, str]) -> dict[str, object]:

@@ -85,7 +85,8 @@ class _Follower:
 
 
 def _was_edited(was: os.stat_result, now: os.stat_result) -> bool:
-    return was.st_ino != now.st_ino or (was.st_size == now.st_size and was.st_mtime_ns != now.st_mtime_ns)
+    # An editor can put the time of modification back, but not this one.
+    return was.st_ino != now.st_ino or (was.st_size == now.st_size and was.st_ctime_ns != now.st_ctime_ns)
 
 
 class _Opener:

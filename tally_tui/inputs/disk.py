@@ -44,6 +44,8 @@ class Disk(Files):
         self._folders: set[Path] = set()
         self._counted: set[Path] = set()
         self._total = 0
+        #: A pipe may never end. Once a screen follows the files, it cannot wait for one that has taken a file's place.
+        self.refuses_new_streams = False
 
     @property
     def watched(self) -> WatchedPaths:
@@ -88,7 +90,7 @@ class Disk(Files):
             yield io.BytesIO(self.read(path))
             return
         self._files.add(path)
-        with located(shown(path)), path.open("rb") as file:
+        with located(shown(path)), self._open(path) as file:
             yield file
 
     def status(self, path: Path) -> os.stat_result | None:
@@ -109,6 +111,15 @@ class Disk(Files):
         self._folders.add(folder)
         return self.entries(folder) if os.path.isdir(folder) else []
 
+    def _open(self, path: Path) -> BinaryIO:
+        if not self.refuses_new_streams:
+            return path.open("rb")
+        file = open(path, "rb", opener=lambda name, flags: os.open(name, flags | getattr(os, "O_NONBLOCK", 0)))  # noqa: SIM115
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            file.close()
+            raise InputError("this is a pipe or a device, which can be read only at the start")
+        return file
+
     def _read_file(self, path: Path) -> bytes:
         status = path.stat()
         signature = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
@@ -117,7 +128,7 @@ class Disk(Files):
             return known.data
         check_file_size(status.st_size)
         settled = time.time_ns() - status.st_ctime_ns > _SETTLED_AFTER_NS
-        with path.open("rb") as file:
+        with self._open(path) as file:
             if not stat.S_ISREG(status.st_mode):
                 self._files.discard(path)
                 return self._streams.setdefault(path, _read_within_limit(file))

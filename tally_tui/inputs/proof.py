@@ -39,6 +39,14 @@ def read_report(path: Path, disk: Disk) -> tally.Report:
         return tally.parse_report(data)
 
 
+def stated_budget(given: tally.Policy, report: tally.Report) -> tally.Policy:
+    """A model's window and margin come from tables that change, so the report's stand in where none is given."""
+    window = None if given.limit or isinstance(given.window, int) else report.window
+    if given.reserve is not None or given.margin:
+        return tally.Policy(window=window)
+    return tally.Policy(window=window, reserve=report.reserve, margin=0)
+
+
 def name_proof_files(paths: Iterable[Path], disk: Disk) -> ProofFiles:
     """Tell a report, a digest and a seal apart by their first lines."""
     named: dict[str, Path] = {}

@@ -3,7 +3,7 @@ from pathlib import Path
 import tally_engine as tally
 from tally_tui.inputs.invocation import Invocation, ProofFiles
 from tests.driving import opened
-from tests.support import edit, write
+from tests.support import SAMPLES, edit, write
 
 
 def states(terminal):
@@ -68,14 +68,36 @@ async def test_the_reports_settings_can_be_adopted(bot):
         assert states(terminal) == ["✓ passed"] * 3
 
 
-async def test_the_old_rules_are_tried_on_a_key(bot, run):
+async def test_the_old_rules_are_tried_at_once_and_on_a_key_after_a_change(bot, run):
     write({"report.txt": run("fit", "--compat", "0.8").out, "digest.txt": run("digest", "--compat", "0.8").out})
     async with opened() as terminal:
-        await terminal.watching()
         await terminal.press("v")
+        assert "Matched under the 0.8 rules" in terminal.text
+    async with opened("tally.toml", "--window", 4096) as terminal:
+        await terminal.watching()
+        await terminal.press("v", "a")
         assert states(terminal)[2] == "✗ failed"
         await terminal.press("8")
         assert "Matched under the 0.8 rules" in terminal.text
+
+
+async def test_a_request_is_recomputed_at_its_reports_budget_as_verify_does(folder, run):
+    request = SAMPLES / "agent-run/request.json"
+    write({"r.txt": run("fit", request, "--window", 4000).out, "d.txt": run("digest", request, "--window", 4000).out})
+    assert run("verify", "r.txt", "d.txt", request).out == "verify ok\n"
+    assert "recomputed ✓" in run("show", "r.txt", "d.txt", request).out
+    assert "recomputed ✗" in run("show", "r.txt", "d.txt", request, "--window", 4100).out
+    async with opened("r.txt", "d.txt", request) as terminal:
+        assert "VERIFIED" in terminal.text
+        assert terminal.plan.render() == Path("r.txt").read_text()
+        await terminal.press("+")
+        assert "FAILED" in terminal.text
+
+
+async def test_a_changed_request_is_verified_once_it_is_sealed(folder):
+    async with opened(SAMPLES / "agent-run/request.json") as terminal:
+        await terminal.burst("r", *"500", "enter", "v", "L", *"key", "enter", "enter", "enter")
+        await terminal.shows("Consistent, sealed and recomputed")
 
 
 async def test_the_current_plan_can_be_sealed(folder, run):

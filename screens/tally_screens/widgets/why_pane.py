@@ -9,6 +9,7 @@ from rich.text import Text
 from tally_engine import Explanation, Fix, Plan
 from tally_screens.background import Background
 from tally_screens.drawing.why import Advice, recorded_paragraphs, why_paragraphs
+from tally_screens.faults import Surviving
 from tally_screens.model.listing import Entry, Listing
 from tally_screens.theming import palette_of
 from tally_screens.widgets.prose import Prose
@@ -20,7 +21,7 @@ _FEW_SEGMENTS = 200
 _PATIENCE_SECONDS = 0.3
 
 
-class WhyPane(Prose):
+class WhyPane(Surviving, Prose):
     def __init__(self, id: str | None = None) -> None:
         super().__init__(id=id)
         self.background = Background(self)
