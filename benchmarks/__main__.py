@@ -17,6 +17,7 @@ _SUITES = (
     "wire",
     "stream",
     "logs",
+    "replays",
     "data_sets",
     "proxy",
 )

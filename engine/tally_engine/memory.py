@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 
 _Value = TypeVar("_Value")
 
+Key = tuple[Hashable, ...]
+
 MOST_BYTES = 48 * 2**20
 # About what an entry's key, value and slot take besides the text in them.
 _ENTRY_BYTES = 400
@@ -17,34 +19,43 @@ class Memory:
     def __init__(self, most_bytes: int = MOST_BYTES) -> None:
         self._half = most_bytes // 2
         self._lock = threading.Lock()
-        # Two generations make a hit one lookup, with no order of use to keep up.
-        self._young: dict[Hashable, Any] = {}
-        self._old: dict[Hashable, Any] = {}
+        # Two generations make a hit one lookup, with no order of use to keep up. Each holds what `put` was given.
+        self._young: dict[Key, tuple[Key, Any, int]] = {}
+        self._old: dict[Key, tuple[Key, Any, int]] = {}
         self._young_bytes = 0
+        #: The ids of the texts in its keys. Many results are made from one text, which takes its room only once.
+        self._young_texts: set[int] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts empty."""
         return Memory, (2 * self._half,)
 
-    def get(self, key: Hashable, size: int) -> Any:
-        """The value under `key`, or None. `size` is the bytes of text that remembering it keeps alive."""
-        value = self._young.get(key)
-        if value is None and (value := self._old.get(key)) is not None:
-            self.put(key, value, size)
-        return value
+    def get(self, key: Key) -> Any:
+        """The value under `key`, or None."""
+        if (entry := self._young.get(key)) is None:
+            if (entry := self._old.get(key)) is None:
+                return None
+            self.put(*entry)
+        return entry[1]
 
-    def put(self, key: Hashable, value: object, size: int) -> None:
-        if size > self._half:
+    def put(self, key: Key, value: object, size: int = 0) -> None:
+        """`size` is the bytes that remembering it keeps alive, besides those items of `key` that are `bytes`."""
+        texts = [item for item in key if type(item) is bytes]
+        if (alone := size + sum(map(len, texts))) > self._half:
             return
         with self._lock:
-            self._young_bytes += size + _ENTRY_BYTES
+            if key in self._young:
+                return
+            self._young_bytes += size + _ENTRY_BYTES + sum([len(t) for t in texts if id(t) not in self._young_texts])
             if self._young_bytes > self._half:
-                self._old, self._young, self._young_bytes = self._young, {}, size + _ENTRY_BYTES
-            self._young[key] = value
+                self._old, self._young = self._young, {}
+                self._young_bytes, self._young_texts = alone + _ENTRY_BYTES, set()
+            self._young[key] = key, value, size
+            self._young_texts.update(map(id, texts))
 
-    def recall(self, key: Hashable, size: int, make: Callable[..., _Value], *arguments: object) -> _Value:
+    def recall(self, key: Key, size: int, make: Callable[..., _Value], *arguments: object) -> _Value:
         """The value under `key`, which is `make(*arguments)` the first time."""
-        value: _Value | None = self.get(key, size)
+        value: _Value | None = self.get(key)
         if value is None:
             value = make(*arguments)
             self.put(key, value, size)
@@ -55,7 +66,7 @@ class _NoMemory(Memory):
     def __reduce__(self) -> Any:
         return "NO_MEMORY"
 
-    def put(self, key: Hashable, value: object, size: int) -> None:
+    def put(self, key: Key, value: object, size: int = 0) -> None:
         pass
 
 

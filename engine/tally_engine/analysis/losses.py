@@ -45,8 +45,8 @@ class LossFinder:
             for index, (position, action) in enumerate(zip(positions, plan.actions, strict=False))
             if action is Action.DROPPED
         ]
-        cut = (row for row in plan.truncated if row.index < len(positions))
-        lost += [(positions[row.index], row.action, row.original_tokens - row.tokens) for row in cut]
+        cuts = [(index, cut) for index, cut in sorted(plan._outcome.cuts.items()) if index < len(positions)]
+        lost += [(positions[index], Action.TRUNCATED, counts[index] - cut.tokens) for index, cut in cuts]
         left_out = [at for at in sorted(arranged.left_out) if arranged.segments[at].kind is not Kind.UNLOGGED]
         if left_out:
             whole = fit.context.segments

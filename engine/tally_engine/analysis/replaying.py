@@ -14,6 +14,7 @@ from tally_engine.analysis.sending import Block, fitted_blocks, prompt_of, whole
 from tally_engine.assembly.segment import Segment
 from tally_engine.chat.costs.usage import Charge
 from tally_engine.errors import CannotFitError, InvalidRequestError
+from tally_engine.policy.budget import input_limit_for
 from tally_engine.policy.context import Context
 from tally_engine.policy.policy import Policy
 from tally_engine.policy.result import FitResult
@@ -104,7 +105,7 @@ class Player:
         if policy is None:
             return None
         may_be_whole = not (self._acts_on_any_call or call.conversation._source.is_local)
-        if may_be_whole and call.tokens <= context.config(policy).input_limit:
+        if may_be_whole and call.tokens <= input_limit_for(policy, context.counter, call.conversation):
             return None
         fit = context._fit(policy)
         if not (fit._is_safe or fit.plan.overflow):

@@ -35,7 +35,11 @@ def fitted_blocks(plan: Plan) -> list[Block]:
         for index, action in enumerate(plan.actions)
         if action is not dropped and (row := segments[index]).kind not in _NO_BLOCKS
     }
-    blocks.update((row.index, Block(row.segment, row.data, row.tokens)) for row in plan.truncated)
+    # Building `plan.truncated` would take longer than all the rest.
+    joints = plan._outcome.joints
+    for index, cut in sorted(plan._outcome.cuts.items()):
+        row = segments[index]
+        blocks[index] = Block(row, cut.apply(row.data), cut.tokens + row.overhead + joints.get(index, 0))
     order = list(blocks)
     if order and segments[order[-1]].kind is Kind.NOTICE and dropped in plan.actions:
         # The notice is the last row of a plan, but it is sent in place of the first that was dropped.

@@ -65,6 +65,10 @@ def without_zeros(floors: Mapping[str, int]) -> Quotas:
     return Quotas(sorted((pool, floor) for pool, floor in floors.items() if floor)) if floors else _NONE
 
 
+def margin_of(room: int, share: Fraction) -> int:
+    return ceil(max(0, room) * share)
+
+
 def check_floor(pool: str, floor: int, quotas: Mapping[str, int]) -> None:
     if pool not in quotas:
         raise ConfigError(f"a floor needs a pool with a quota: {unknown('pool', pool, quotas)}")
@@ -166,7 +170,7 @@ class FitConfig:
     def resized(self, window: int | None = None, answer: int | None = None) -> Self:
         """These settings with another window, or other room for the answer, and the margin and step that go with it."""
         window, answer = self.window if window is None else window, self.answer if answer is None else answer
-        margin = self.margin if self.margin_share is None else ceil(max(0, window - answer) * self.margin_share)
+        margin = self.margin if self.margin_share is None else margin_of(window - answer, self.margin_share)
         room = self.history_room(window - answer - margin)
         step = self.step if self.step_share is None else max(1, int(room * self.step_share))
         resized = copy(self)

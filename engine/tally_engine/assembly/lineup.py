@@ -1,6 +1,6 @@
 """The sacrifice order, with running sums so that a fit can skip over victims by bisection."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
@@ -93,7 +93,7 @@ class Lineup:
     @cached_property
     def younger_than(self) -> list[int]:
         """For each age from 0, what the segments below that age cost."""
-        by_age: Counter[int] = Counter()
+        by_age: defaultdict[int, int] = defaultdict(int)
         for segment, cost in zip(self._segments, self.costs, strict=True):
             if segment.age is not None:
                 by_age[segment.age] += cost
@@ -102,17 +102,19 @@ class Lineup:
 
     @cached_property
     def later_copies(self) -> dict[int, int]:
-        """By index, the next segment with the same text or that reads the same file, if that cannot go first."""
-        copies, nearest = dict[int, int](), dict[object, int]()
-        for index in reversed(range(len(self._segments))):
-            segment = self._segments[index]
-            reading = segment.reduction and segment.reduction.reading
-            keys = [segment.data, *([(segment.tool, reading)] if reading else [])]
-            for later in (nearest[key] for key in keys if key in nearest):
+        """For a reducible segment, the next with the same text or that reads the same file, if that cannot go first."""
+        copies, nearest, costs = dict[int, int](), dict[object, int](), self.costs
+        for index, segment in reversed([*enumerate(self._segments)]):
+            same, nearest[segment.data] = nearest.get(segment.data), index
+            again = None
+            if segment.reduction and (reading := segment.reduction.reading):
+                again, nearest[segment.tool, reading] = nearest.get((segment.tool, reading)), index
+            if (same is None and again is None) or index not in self.reducible:
+                continue
+            for later in (same, again):
                 # A reading that failed is short, and does not stand in for one that worked.
-                if 2 * self.costs[later] >= self.costs[index] and self._outlasts(later, index):
+                if later is not None and 2 * costs[later] >= costs[index] and self._outlasts(later, index):
                     copies.setdefault(index, later)
-            nearest.update(dict.fromkeys(keys, index))
         return copies
 
     def _outlasts(self, one: int, other: int) -> bool:

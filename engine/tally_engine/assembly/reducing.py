@@ -21,7 +21,7 @@ from tally_engine.values import Kind
 JSON, ENDS, INDEX, CLEAR = (FORMS[name] for name in ("json", "ends", "index", "clear"))
 _MOST_REDUCERS = 16
 _RECENT_ROUNDS = 3
-_BYTES_A_FINDING = 1000
+_BYTES_A_FINDING, _BYTES_A_FRAGMENT, _BYTES_A_NAME = 1000, 100, 60
 
 
 class Step(NamedTuple):
@@ -181,17 +181,13 @@ class Reducer:
             return None
         subject = _subject(segment)
         key = counts.counter_key, form, allowance, segment.data, subject, target, superseded, newer_names
-        text = Text(
-            segment.data,
-            counts.tokens[index] + allowance,
-            counts.counter.count,
-            subject,
-            target,
-            superseded,
-            newer_names,
-            self.names,
-        )
-        return counts.results.recall(key, 2 * len(segment.data), _reduced, form, text, allowance)[0]
+        if (known := counts.results.get(key)) is None:
+            tokens, count = counts.tokens[index] + allowance, counts.piece_counter()
+            text = Text(segment.data, tokens, count, subject, target, superseded, newer_names, self.names)
+            cut = _reduced(form, text, allowance)
+            # In a tuple, since None itself cannot be remembered.
+            counts.results.put(key, known := (cut,), _BYTES_A_NAME * len(newer_names) + _size(cut))
+        return known[0]  # type: ignore[no-any-return]
 
     def _superseded(self, index: int) -> str | None:
         later = self._lineup.later_copies.get(index)
@@ -243,7 +239,7 @@ class Reducer:
         return names
 
     def names(self, data: bytes) -> tuple[bytes, ...]:
-        return self._counts.results.recall((names_in, data), 3 * len(data), names_in, data)
+        return self._counts.results.recall((names_in, data), len(data), names_in, data)
 
 
 @lru_cache(maxsize=256)
@@ -263,12 +259,16 @@ def _steps(allowed: tuple[Form, ...], is_call: bool, is_newest: bool) -> tuple[S
     return tuple(steps)
 
 
-def _reduced(form: Form, text: Text, allowance: int) -> tuple[Cut | None]:
-    """In a tuple, since None itself cannot be remembered."""
+def _reduced(form: Form, text: Text, allowance: int) -> Cut | None:
     if (fragments := form.reduce(text)) is None:
-        return (None,)
+        return None
     tokens = text.count(written(fragments, text.data))
-    return (Cut(None, 0, 0, b"", tokens - allowance, text.tokens - tokens, form.name, tuple(fragments)),)
+    return Cut(None, 0, 0, b"", tokens - allowance, text.tokens - tokens, form.name, tuple(fragments))
+
+
+def _size(cut: Cut | None) -> int:
+    """About the bytes that it holds."""
+    return sum(_BYTES_A_FRAGMENT + len(fragment) for fragment in cut.fragments) if cut else 0
 
 
 def _subject(segment: Segment) -> str:

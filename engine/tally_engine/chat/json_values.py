@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, TypeVar, cast
 
 from tally_engine.errors import FormatError
@@ -28,6 +29,11 @@ def path_name(path: Path) -> str:
     """Such as `messages[3].content[0]`."""
     if len(path) == 2 and type(path[0]) is str and type(path[1]) is int:
         return f"{path[0]}[{path[1]}]"
+    return _long_name(path)
+
+
+@lru_cache(maxsize=4096)
+def _long_name(path: Path) -> str:
     return "".join([f"[{step}]" if type(step) is int else f".{step}" for step in path]).removeprefix(".")
 
 

@@ -1,10 +1,11 @@
 """The message that tells the model that some of the history is gone."""
 
 from collections.abc import Container, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from tally_engine.assembly.segment import Segment
-from tally_engine.chat.costs.meter import meter_for
+from tally_engine.chat.costs.meter import Meter, meter_for
 from tally_engine.chat.json_values import Object, Path
 from tally_engine.chat.placement import Layout
 from tally_engine.chat.transcript import NOTICE, Dialect, Message, Part, Speaker
@@ -23,10 +24,12 @@ def notice_row(conversation: "Conversation") -> Segment | None:
         or any(m.parts[0].text.startswith(NOTICE) for m in source.layout.messages)
     ):
         return None
-    envelope = meter_for(source.facts, source.counter).envelope(
-        Message((), Speaker.USER, "user", [Part((), Kind.USER, NOTICE)])
-    )
-    kind = Kind.NOTICE
+    return _row(meter_for(source.facts, source.counter))
+
+
+@lru_cache(maxsize=16)
+def _row(meter: Meter) -> Segment:
+    envelope, kind = meter.envelope(Message((), Speaker.USER, "user", [Part((), Kind.USER, NOTICE)])), Kind.NOTICE
     return Segment(
         kind.value, Priority.PINNED, NOTICE, id=kind.value, overhead=envelope, truncate=Strategy.NONE, kind=kind
     )

@@ -95,8 +95,10 @@ def as_read(rows: Sequence[Segment], unread: Mapping[int, Unread], envelope: int
     envelope, read = min(envelope, rows[0].overhead) if 0 in unread else 0, []
     for at, row in enumerate(rows):
         if at in unread:
-            role = f"{Kind.UNREAD.value}:{row.role}"
-            row = altered(row, role=role, kind=Kind.UNREAD, data=b"", overhead=0, truncate=Strategy.NONE, tool=None)
+            new = draft(row)
+            new.role, new.kind, new.tool = f"{Kind.UNREAD}:{row.role}", Kind.UNREAD, None
+            new.data, new.overhead, new.truncate = b"", 0, Strategy.NONE
+            row = finished(new)
         elif envelope:
             row, envelope = altered(row, overhead=row.overhead + envelope), 0
         read.append(row)

@@ -277,11 +277,10 @@ def _recall_each(memory: Memory, known: frozenset[str], read: ReadMessage, value
         except ValueError:
             messages.append(_read_one(known, read, value, at))
             continue
-        # The text is held as this key, in the message and in its rows.
-        key, size = (read, at, content), 3 * len(content) + _MESSAGE_BYTES
-        if (message := memory.get(key, size)) is None:
+        if (message := memory.get(key := (read, at, content))) is None:
             # It is read from a copy, because the caller may change its own value later.
             message = _read_one(known, read, marshal.loads(content), at)._replace(memo=[None])
-            memory.put(key, message, size)
+            # The text is held again in the message, and in its rows.
+            memory.put(key, message, 2 * len(content) + _MESSAGE_BYTES)
         messages.append(message)
     return messages

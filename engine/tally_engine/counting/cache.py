@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
+from functools import lru_cache
 
 from tally_engine.counting.counter import Counter
 from tally_engine.counting.index import Advance, Index
@@ -13,6 +14,8 @@ Progress = Callable[[int, int], None]
 # From this size on a text is indexed at once. A smaller one is indexed only if it is cut.
 _LARGE = 32 * 1024
 _END = 512
+_LONGEST_LINE, _MOST_LINES = 200, 8192
+_LINES_BYTES = _MOST_LINES * 300
 
 
 class Counts:
@@ -37,7 +40,7 @@ class Counts:
         self._small: dict[bytes, int] = small
         new = [text for text, tokens in small.items() if tokens < 0]
         if memory is not NO_MEMORY:
-            small.update({text: n for text in new if (n := memory.get((key, text), len(text))) is not None})
+            small.update({text: n for text in new if (n := memory.get((key, text))) is not None})
             new = [text for text in new if small[text] < 0]
         large = {position: text for position, text in enumerate(texts) if len(text) >= _LARGE}
         advance = _advancing(progress, sum(map(len, new)) + sum(map(len, large.values())))
@@ -45,7 +48,7 @@ class Counts:
         if new:
             small.update(zip(new, counter.count_each(new, advance), strict=True))
         for text in new if memory is not NO_MEMORY else ():
-            memory.put((key, text), small[text], len(text))
+            memory.put((key, text), small[text])
         self._large = _Versions()
         self._indexes: dict[int, Index] = {}
         before = earlier._large if earlier else _Versions()
@@ -74,15 +77,24 @@ class Counts:
 
     def count(self, text: bytes) -> int:
         """The count of some other text."""
-        return self.results.recall((self.counter_key, text), len(text), self.counter.count, text)
+        return self.results.recall((self.counter_key, text), 0, self.counter.count, text)
+
+    def piece_counter(self) -> Callable[[bytes], int]:
+        """As `counter.count`. A text is cut to one size after another, so its short lines are remembered."""
+        return self.results.recall((self.counter_key, "lines"), _LINES_BYTES, _remembering_lines, self.counter)
 
     def _remembered_index(self, text: bytes) -> Index | None:
         # Even a lookup that finds nothing would hash the whole text.
-        return None if self._memory is NO_MEMORY else self._memory.get((self.counter_key, Index, text), len(text))
+        return None if self._memory is NO_MEMORY else self._memory.get((self.counter_key, Index, text))
 
     def _remember(self, index: Index) -> Index:
-        self._memory.put((self.counter_key, Index, index.data), index, len(index.data))
+        self._memory.put((self.counter_key, Index, index.data), index)
         return index
+
+
+def _remembering_lines(counter: Counter) -> Callable[[bytes], int]:
+    count_line = lru_cache(_MOST_LINES)(counter.count)
+    return lambda text: count_line(text) if len(text) <= _LONGEST_LINE else counter.count(text)
 
 
 class _Versions:

@@ -9,9 +9,10 @@ from tally_engine.cuts.form import MOST_BYTES_A_TOKEN, Form, Severity, Text, mar
 
 Span = tuple[int, int]
 
+# Each choice begins with a plain byte, which lets the search skip ahead.
 _FAILURE = re.compile(
-    rb"FAIL|ERROR|FATAL|Traceback|(?:Error|Exception|[Ff]atal|panic|error(?:\[\w+\]| TS[0-9]+)?):"
-    rb"|[Ff]ailed\b|\nE  |\nnot ok |\xe2\x9c[\x95\x97\x98]"
+    rb"FAIL|ERROR|FATAL|Traceback|Error:|Exception:|Fatal:|fatal:|panic:|error(?:\[\w+\]| TS[0-9]+)?:"
+    rb"|Failed\b|failed\b|\nE  |\nnot ok |\xe2\x9c[\x95\x97\x98]"
 )
 _MOST_FAILURES = 200
 

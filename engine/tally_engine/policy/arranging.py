@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING
 
 from tally_engine.assembly.prepared import Prepared, prepare
-from tally_engine.assembly.segment import Segment, altered, standing
+from tally_engine.assembly.segment import Segment, altered, draft, finished, standing
 from tally_engine.counting.cache import Progress
 from tally_engine.counting.counter import Counter
 from tally_engine.errors import ConfigError
@@ -202,9 +202,9 @@ class Arranger:
     def _allow_reductions(self, reductions: Reductions) -> None:
         for slot in self._slots:
             if slot.rules and (reduction := reductions.of(slot.segment, slot.rules)):
-                slot.segment = altered(
-                    slot.segment, reduction=self._guard.allowed(slot, reduction) if self._guard else reduction
-                )
+                new = draft(slot.segment)
+                new.reduction = self._guard.allowed(slot, reduction) if self._guard else reduction
+                slot.segment = finished(new)
 
     def _tie_passages(self) -> None:
         """Passages are left out with the rest of their text, and a plain segment stays as long as its best one."""

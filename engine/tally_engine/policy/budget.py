@@ -3,7 +3,7 @@
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
-from tally_engine.assembly.config import FitConfig, check_floor
+from tally_engine.assembly.config import FitConfig, check_floor, margin_of
 from tally_engine.assembly.segment import Segment
 from tally_engine.counting.counter import Counter
 from tally_engine.errors import ConfigError, OutputLimitError, ReserveError
@@ -21,21 +21,9 @@ LARGEST_MARGIN = Fraction(1, 10)
 
 
 def config_for(policy: Policy, counter: Counter, conversation: "Conversation | None", instructions: int) -> FitConfig:
-    answer, margin = int(policy.reserve or 0), policy.margin
-    if policy.limit is not None or (policy.window is None and conversation is None):
-        window, margin = int(policy.limit or DEFAULT_LIMIT) + answer, 0
-    else:
-        window = _window(policy, conversation)
-        if conversation and policy.reserve is None and (policy.window is None or holds_answer(policy)):
-            answer = _output_limit(conversation, window, is_given=policy.window is not None)
-        if conversation and not isinstance(policy.window, int):
-            window = min(window, conversation.window_for(answer))
-    margin_share = share(margin) if isinstance(margin, str) else None
-    if margin is None:
-        margin_share = _usual_margin(counter, conversation)
+    window, answer, fixed, margin_share = _room(policy, counter, conversation)
     _check_floors(policy, None)
     with located(policy.places.get("reserve") or policy.places.get("window")):
-        fixed = margin if isinstance(margin, int) else 0
         if answer < window <= answer + fixed:
             raise ConfigError(f"the margin ({fixed:,}) leaves no room for input in the window ({window:,})")
         config = FitConfig(
@@ -56,6 +44,30 @@ def config_for(policy: Policy, counter: Counter, conversation: "Conversation | N
         ).resized()
     _check_floors(policy, config.input_limit)
     return config
+
+
+def input_limit_for(policy: Policy, counter: Counter, conversation: "Conversation | None") -> int:
+    """That of `config_for` alone, which is far cheaper. Where the figures cannot hold, it may be 0 or less."""
+    window, answer, fixed, margin_share = _room(policy, counter, conversation)
+    return window - answer - (margin_of(window - answer, margin_share) if margin_share else fixed)
+
+
+def _room(
+    policy: Policy, counter: Counter, conversation: "Conversation | None"
+) -> tuple[int, int, int, Fraction | None]:
+    """The window, the room for the answer, and the margin as tokens or else as a share."""
+    answer, margin = int(policy.reserve or 0), policy.margin
+    if policy.limit is not None or (policy.window is None and conversation is None):
+        window, margin = int(policy.limit or DEFAULT_LIMIT) + answer, 0
+    else:
+        window = _window(policy, conversation)
+        if conversation and policy.reserve is None and (policy.window is None or holds_answer(policy)):
+            answer = _output_limit(conversation, window, is_given=policy.window is not None)
+        if conversation and not isinstance(policy.window, int):
+            window = min(window, conversation.window_for(answer))
+    if isinstance(margin, int):
+        return window, answer, margin, None
+    return window, answer, 0, _usual_margin(counter, conversation) if margin is None else share(margin)
 
 
 def holds_answer(policy: Policy) -> bool:

@@ -2,11 +2,11 @@
 
 import json
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,7 +18,6 @@ from tally_engine.assembly.segment import Segment
 from tally_engine.counting.bpe_counter import cl100k
 from tally_engine.counting.cache import Progress
 from tally_engine.counting.counter import Counter
-from tally_engine.cuts import own
 from tally_engine.errors import ConfigError, InputError, InvalidRequestError
 from tally_engine.policy.arranging import Arranger
 from tally_engine.policy.billing import Bill, calibrated
@@ -27,7 +26,7 @@ from tally_engine.policy.policy import Policy
 from tally_engine.policy.result import FitResult
 from tally_engine.policy.rule import Rule, When
 from tally_engine.policy.segment_set import SegmentSet, rule_name
-from tally_engine.values import Kind, Priority, to_bytes
+from tally_engine.values import Kind, Priority, Strategy, to_bytes
 
 if TYPE_CHECKING:
     from tally_engine.chat import Conversation
@@ -223,9 +222,16 @@ def _have_same_places(one: Sequence[Rule], other: Sequence[Rule]) -> bool:
 
 def _hash(policy: Policy, config: FitConfig, segment_set: SegmentSet) -> str:
     """Of all that decides a plan and that its report does not state itself."""
-    stated = {"floors": dict(config.floors), "notice": config.notice is not None, "rules": segment_set.stated_rules}
-    settings = {"step": policy.step, "truncate": config.truncate, "notice_room": config.notice_room, **stated}
-    text = json.dumps(settings, sort_keys=True, separators=(",", ":"), default=lambda form: own.function(form).name)
+    notice = config.notice is not None
+    return _hash_of(config.floors, notice, config.notice_room, segment_set.stated_rules, policy.step, config.truncate)
+
+
+@lru_cache(maxsize=64)
+def _hash_of(
+    floors: Mapping[str, int], notice: bool, notice_room: int, rules: str, step: int | str | None, truncate: Strategy
+) -> str:
+    settings = {"floors": dict(floors), "notice": notice, "notice_room": notice_room, "rules": json.loads(rules)}
+    text = json.dumps({**settings, "step": step, "truncate": truncate}, sort_keys=True, separators=(",", ":"))
     return sha256(text.encode()).hexdigest()
 
 

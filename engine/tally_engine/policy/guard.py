@@ -190,19 +190,28 @@ class Guard:
     def _keep_askers(self, slots: Sequence[Slot]) -> None:
         """Where a request must begin with the user, what they wrote stays for as long as a round that answers it."""
         by_message, groups = _by_message([s for s in slots if not s.left_out]), self._layout.placement.groups
+        # Many rounds answer one asker, so its slots and their best standing are found once.
+        own: list[Slot] = []
+        known, is_ruled, own_best = None, False, None
         for asker, reply, last in earlier_rounds(self._layout.outline):
-            own = [slot for member in (asker, *last.members) for slot in by_message.get(member, ())]
+            if asker != known:
+                own = [slot for member in (asker, *last.members) for slot in by_message.get(member, ())]
+                known, is_ruled, own_best = asker, any(slot.rules for slot in own), _best(own)
             round_ = [slot for member in reply.members for slot in by_message.get(member, ())]
-            if not (own and round_ and any(slot.rules for slot in (*own, *round_))):
+            if not (own and round_ and (is_ruled or any(slot.rules for slot in round_))):
                 continue
             self._askers[groups[reply.members[0]] or str(round_[0].segment.id)] = groups[asker] or ""
-            own, round_ = ([slot for slot in side if slot.segment.kind is not Kind.PASSAGE] for side in (own, round_))
-            best = max((slot.segment for slot in round_), key=standing, default=None)
-            if best and own and standing(best) > max(standing(slot.segment) for slot in own):
-                self._overruled(
-                    own[0], "priority", "a user's message stays for as long as a tool round that answers it"
-                )
-                own[0].change(priority=best.priority, score=best.score)
+            if own_best and (best := _best(round_)) and best > own_best:
+                first = next(slot for slot in own if slot.segment.kind is not Kind.PASSAGE)
+                self._overruled(first, "priority", "a user's message stays for as long as a tool round that answers it")
+                leader = next(slot.segment for slot in round_ if _best([slot]) == best)
+                first.change(priority=leader.priority, score=leader.score)
+                own_best = best
+
+
+def _best(slots: Iterable[Slot]) -> tuple[int, float] | None:
+    """The highest standing of those that are no passage."""
+    return max([standing(slot.segment) for slot in slots if slot.segment.kind is not Kind.PASSAGE], default=None)
 
 
 @contextmanager

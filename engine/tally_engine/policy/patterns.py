@@ -56,10 +56,10 @@ class Search:
         self._seconds_left = _SECONDS
 
     def occurs_in(self, data: bytes) -> bool:
-        return bool(self._memory.recall((self._pattern, 1, data), len(data), self._find, data, 1))
+        return bool(self._memory.recall((self._pattern, 1, data), 0, self._find, data, 1))
 
     def find_all(self, data: bytes) -> list[Found]:
-        return self._memory.recall((self._pattern, None, data), 2 * len(data), self._find, data, None)
+        return self._memory.recall((self._pattern, None, data), len(data), self._find, data, None)
 
     def _find(self, data: bytes, most: int | None) -> list[Found]:
         text, found = data.decode(errors="surrogateescape"), []

@@ -1,5 +1,6 @@
 """A rule: which segments it is for, and what it sets."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
@@ -159,10 +160,11 @@ class Rules(tuple[Rule, ...]):
         return Reductions(tuple(self)) if any(r.reduce is not None or r.cap is not None for r in self) else None
 
     @cached_property
-    def stated(self) -> list[dict[str, Any]]:
-        """As plain values, with those for the same segments folded into one."""
+    def stated(self) -> str:
+        """As canonical JSON, with those for the same segments folded into one."""
         unforced = (replace(rule, force=None) if rule.force else rule for rule in self)
-        return [{"when": rule.when.given(), **rule.given()} for rule in merged(unforced)]
+        plain = [{"when": rule.when.given(), **rule.given()} for rule in merged(unforced)]
+        return json.dumps(plain, sort_keys=True, separators=(",", ":"), default=lambda form: own.function(form).name)
 
 
 def as_rules(rules: Sequence[Rule]) -> Rules:

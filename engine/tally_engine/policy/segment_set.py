@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
-from typing import Any
 
 from tally_engine.assembly.segment import Segment
 from tally_engine.policy.rule import Rule, When, as_rules
@@ -56,8 +55,8 @@ class SegmentSet:
         return found
 
     @cached_property
-    def stated_rules(self) -> list[dict[str, Any]]:
-        """The rules as plain values, in the one form that flags, a screen and the file saved from them all give."""
+    def stated_rules(self) -> str:
+        """The rules as JSON, in the one form that flags, a screen and the file saved from them all give."""
 
         def by_id(rule: Rule) -> Rule:
             index = rule.when.index if rule.when.names_one else None

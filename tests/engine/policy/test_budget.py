@@ -135,6 +135,25 @@ def test_the_next_call_counts_only_what_is_new():
     assert set(counted) - {b"user", b"assistant"} == {b"New"}
 
 
+def test_a_conversation_of_megabytes_is_remembered_with_all_its_reductions():
+    counted = []
+    counter = tally.Counter("spy", True, lambda text: counted.append(len(text)) or len(text) // 4)
+    policy = Policy(limit=100_000, counter=counter).over(Policy.load("agent"))
+    messages = [{"role": "user", "content": "Find the fault."}]
+    for number in range(161):
+        call = {"id": f"c{number}", "type": "function", "function": {"name": "run", "arguments": "{}"}}
+        output = "".join(f"FAIL test_{number}_{line} {'.' * 280}\n" for line in range(80))
+        messages += [
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": f"c{number}", "content": output},
+        ]
+    policy.fit({**GPT, "messages": messages[:-2]})
+    first = sum(counted)
+    counted.clear()
+    policy.fit({**GPT, "messages": messages})
+    assert sum(counted) < first / 50
+
+
 def test_a_message_that_is_changed_in_place_is_read_again():
     policy, request = Policy(), openai_chat()
     for change in (

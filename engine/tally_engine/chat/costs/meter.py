@@ -52,7 +52,7 @@ class Meter:
         tokens = facts.per_message + (self._count_word(message.role) if self._like_openai else 0)
         if message.name:
             tokens += 1 + self._count_word(message.name)
-        if len(message.parts) > 1 and sum(part.kind is Kind.TOOL_CALL for part in message.parts) > 1:
+        if len(message.parts) > 1 and [part.kind for part in message.parts].count(Kind.TOOL_CALL) > 1:
             tokens += facts.parallel_calls
         return tokens
 
