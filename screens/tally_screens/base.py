@@ -172,11 +172,13 @@ class SnapshotScreen(Surviving, Screen[None]):
     def action_back(self) -> None:
         self.app.pop_screen()
 
-    def action_notes(self) -> None:
+    def notes(self) -> list[Text]:
         notes = [*map(plain, self.snapshot.facts), *remarks(self.snapshot, self.palette)]
         notes += map(plain, self.snapshot.assumptions)
-        notes += (plain(f"What if: {change}") for change in described(self.snapshot))
-        self._page("Notes", notes or [Text("There is nothing to note.")])
+        return notes + [plain(f"What if: {change}") for change in described(self.snapshot)]
+
+    def action_notes(self) -> None:
+        self._page("Notes", self.notes() or [Text("There is nothing to note.")])
 
     def action_help(self) -> None:
         keys = [(self.app.get_key_display(binding), binding.tooltip) for binding in self.commands()]

@@ -31,8 +31,12 @@ class ToggleBaseline(Message):
     """Compare with the plan on screen from now on, or with the files' again."""
 
 
+@dataclass
 class Save(Message):
-    """Write the policy to its file."""
+    """Write the policy on screen to its file, or this `policy`, which may extend a `preset`."""
+
+    policy: Policy | None = None
+    preset: str | None = None
 
 
 @dataclass
@@ -64,6 +68,15 @@ class Choose(Message):
     def __init__(self, **place: int | None) -> None:
         super().__init__()
         self.place = place
+
+
+@dataclass
+class Reveal(Message):
+    """Open this record, or stay in the open one, and show this segment of it."""
+
+    record: int | None
+    segment: str | None = None
+    screen: str = "inspector"
 
 
 @dataclass

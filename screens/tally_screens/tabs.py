@@ -38,6 +38,15 @@ def _has_calls(snapshot: Snapshot) -> bool:
     return bool(state and (state.log or state.records > 1 or state.opens_as_list))
 
 
+def _has_overview(snapshot: Snapshot) -> bool:
+    state = snapshot.chat_state
+    return bool(state.recording and state.recording.size if state else snapshot.plan)
+
+
+def _has_traffic(snapshot: Snapshot) -> bool:
+    return bool(snapshot.base and snapshot.chat_state and _has_overview(snapshot))
+
+
 def _has_other_call(snapshot: Snapshot) -> bool:
     state = snapshot.chat_state
     return bool(state and state.conversation and (snapshot.old_call or state.log or state.records > 1))
@@ -53,12 +62,14 @@ def _is(subject: type) -> Callable[[Snapshot], bool]:
 
 #: In the strip's order. A narrow strip names the first ones.
 TABS = (
+    Tab("O", "Overview", "overview", _has_overview, "See where the tokens and the money went, and what to change."),
     Tab("L", "Calls", "records", _has_calls, "List the recording's calls, subagents' included.", is_list=True),
     Tab("L", "Frames", "frames", _is(Audited), "List the provider's results and their frames.", is_list=True),
     Tab("I", "Segments", "inspector", _has_segments, "See each segment's size, fate and text."),
     Tab("I", "Evidence", "evidence", _is(Packed), "Compare the strategies that choose rows."),
     Tab("I", "Stream", "stream", _is(Streamed), "Step through the stream's tool calls."),
     Tab("I", "Differences", "diff", lambda snapshot: snapshot.diff is not None, "Compare the two reports."),
+    Tab("P", "Policies", "comparison", _has_traffic, "Compare policies on every call: cost against losses."),
     Tab("T", "Timeline", "timeline", _has_turns, "See the context grow, turn by turn."),
     Tab("D", "Changes", "changes", _has_other_call, "Compare this call with the one before, by its text."),
     Tab("l", "Largest", "largest", _has_plan, "See what eats the budget, and duplicates."),

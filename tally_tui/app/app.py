@@ -128,7 +128,10 @@ class TallyApp(Surviving, App[str]):
 
     async def action_quit(self) -> None:
         """Asked twice, it quits whatever is unsaved."""
-        if not (self.workspace.has_changes and self.snapshot.plan) or self.screen is self._quitting:
+        if (
+            not (self.workspace.has_changes and (self.snapshot.plan or self.snapshot.what_if.rules))
+            or self.screen is self._quitting
+        ):
             self.exit()
             return
         self._quitting = self.exporter.quit_dialog()
@@ -204,7 +207,12 @@ class TallyApp(Surviving, App[str]):
         self.workspace.ask(invocation=replace(invocation, proof=replace(invocation.proof, key=intent.key.encode())))
 
     def on_choose(self, intent: intents.Choose) -> None:
-        place: dict[str, Any] = intent.place
+        self._choose(intent.place)
+        is_open = any(isinstance(each, screen_named("inspector")) for each in self.screen_stack)
+        if intent.place.get("record") and not is_open:
+            self.push_screen(screen_named("inspector")(replace(self.snapshot, listing=None, order=(), lost_rows=())))
+
+    def _choose(self, place: dict[str, Any]) -> None:
         if "record" in place:
             # Segment ids are places in one record, and mean something else in the next.
             what_if = self.workspace.history.present
@@ -213,8 +221,16 @@ class TallyApp(Surviving, App[str]):
             )
             place = {"turn": None} | place
         self.workspace.ask(invocation=replace(self.workspace.request.invocation, **place))
-        if place.get("record") and not any(isinstance(each, screen_named("inspector")) for each in self.screen_stack):
-            self.push_screen(screen_named("inspector")(replace(self.snapshot, listing=None, order=(), lost_rows=())))
+
+    def on_reveal(self, intent: intents.Reveal) -> None:
+        if not isinstance(origin := self.screen, SnapshotScreen):
+            return
+        if intent.record:
+            self._choose({"record": intent.record})
+            origin.snapshot = replace(self.snapshot, listing=None, order=(), lost_rows=())
+        target = origin.go_to(intent.screen)
+        if intent.segment:
+            target.select(intent.segment)
 
     def on_list_records(self, intent: intents.ListRecords) -> None:
         self.on_choose(intents.Choose(record=None))
@@ -255,9 +271,8 @@ class TallyApp(Surviving, App[str]):
             self.on_progressed(Progressed(0, 0))
 
     def _lists_calls(self) -> bool:
-        return any(
-            isinstance(screen, SnapshotScreen) and screen.tab.module == "records" for screen in self.screen_stack
-        )
+        screens = (screen for screen in self.screen_stack if isinstance(screen, SnapshotScreen))
+        return (home := next(screens, None)) is not None and home.tab.module in ("records", "overview")
 
     def _has_changed_kind(self) -> bool:
         """A file of one request becomes a list when it gains another, and a list may be overwritten by anything."""
@@ -270,7 +285,7 @@ class TallyApp(Surviving, App[str]):
 
     def _go_home(self) -> None:
         """Until the inputs are read, their kind is not known, and the inspector stands in for their own screen."""
-        screens = screens_for(self.snapshot)
+        screens = screens_for(self.snapshot, self.workspace.request.invocation)
         if screens != [type(screen) for screen in self.screen_stack if isinstance(screen, SnapshotScreen)][:1]:
             self._go_to(screens)
 

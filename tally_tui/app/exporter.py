@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from textual.app import App
 
-from tally_engine import TallyError
+from tally_engine import PRESETS, Policy, TallyError
 from tally_engine.reading import InputError, check_name, shown
 from tally_screens import intents
 from tally_screens.base import say
@@ -22,7 +22,7 @@ from tally_tui.app.workspace import Workspace
 from tally_tui.export.command_line import command_line
 from tally_tui.export.exports import Outputs, packed_files, proof_files, write_files
 from tally_tui.export.files import write_atomically
-from tally_tui.export.saving import after_saving, save_warnings, saved_text
+from tally_tui.export.saving import after_saving, policy_text, save_warnings, saved_text
 from tally_tui.export.snippet import python_snippet
 from tally_tui.inputs.invocation import Invocation, ProofFiles
 from tally_tui.inputs.kinds import CONFIG_NAME
@@ -58,6 +58,8 @@ class Exporter:
                 self._name_proof()
             case _ if self._workspace.snapshot.stale:
                 say(self._app, "Not while the plan is stale: mend the files first.", bad=True)
+            case intents.Save(policy=Policy() as policy):
+                self._save_alone(policy, intent.preset)
             case intents.Save():
                 self.save()
             case intents.Export("packed"):
@@ -80,7 +82,10 @@ class Exporter:
         return Menu("Quit", choices, "Your changes are not saved. Press q again to quit anyway.")
 
     def save(self, then: Callable[[], object] = lambda: None) -> None:
-        workspace = self._workspace
+        workspace, snapshot = self._workspace, self._workspace.snapshot
+        if snapshot.base and snapshot.plan is None:
+            self._save_alone(self._what_if.over(snapshot.base), None, then)
+            return
 
         def choose(path: Path | None) -> None:
             if path is None:
@@ -112,6 +117,21 @@ class Exporter:
             return Outputs({path: data}, replaceable, list(save_warnings(session, self._what_if, data)))
 
         self._write(draft, partial(self._reopen, after_saving(old, path), then), agreed=is_own)
+
+    def _save_alone(self, policy: Policy, preset: str | None, then: Callable[[], object] = lambda: None) -> None:
+        """A policy file without inputs, which then is the policy on screen."""
+        old = self._workspace.request.invocation
+
+        def save(path: Path) -> None:
+            def draft(session: Session) -> Outputs:
+                own = session.inputs.policy_file
+                replaceable = frozenset([path] if own and own.path and own.path.absolute() == path else [])
+                return Outputs({path: policy_text(session, policy, preset, path)}, replaceable)
+
+            self._write(draft, partial(self._reopen, replace(old, policy_source=shown(path), policy=Policy()), then))
+
+        is_file = not preset and old.policy_source and old.policy_source.lower() not in (*PRESETS, "-")
+        self._ask("Save", "The policy file to write.", str(old.policy_source) if is_file else "policy.toml", save)
 
     def _save_copy(self, then: Callable[[], object], path: Path, folder: Path) -> None:
         def copy(session: Session) -> Invocation:

@@ -24,7 +24,7 @@ from tally_tui.inputs.invocation import Invocation
 
 #: How many parts of a thing are listed without --all, by their depth in the tree.
 _MOST_PARTS = 30, 6, 3, 3
-_MOST_ROWS = 15
+_MOST_ROWS, _MOST_RULES = 15, 3
 _LEAST_SHARE = 0.005
 
 
@@ -87,19 +87,21 @@ def _lines(summary: Summary, every: bool, width: int) -> Iterator[Text]:
     tools = drawing.tool_table(drawing.tool_rows(summary.tools), palette)
     yield from section(drawing.tools_title(summary), tools, width, most) if summary.tools else ()
     yield from section(drawing.misses_title(summary), drawing.miss_table(summary, palette), width, most)
-    yield from _findings(summary, palette, width)
+    yield from _findings(summary, every, palette, width)
     if every and summary.is_recorded:
         yield from section("Each call · as recorded", drawing.call_table(summary, palette), width)
 
 
-def _findings(summary: Summary, palette: Palette, width: int) -> Iterator[Text]:
+def _findings(summary: Summary, every: bool, palette: Palette, width: int) -> Iterator[Text]:
     table = drawing.finding_table(summary.findings, palette)
     _, title, *rows = section(drawing.FINDINGS_TITLE, table, width)
     yield from (Text(), title, *rows * (not summary.findings))
-    indent = " " * (4 + max((len(drawing.saving(finding)) for finding in summary.findings), default=0))
+    indent = " " * (4 + max((len(drawing.saving(each, summary.findings)) for each in summary.findings), default=0))
     for finding, row in zip(summary.findings, rows, strict=False):
         yield from (row, plain(indent + finding.evidence, palette.muted))
-        if finding.rules:
+        if len(finding.rules) > _MOST_RULES and not every:
+            yield plain(f"{indent}--all lists its {len(finding.rules):,} rules", palette.muted)
+        elif finding.rules:
             flags = (word for rule in finding.rules for word in ("--rule", rule.to_toml()))
             yield plain(indent + shell_line(flags), palette.muted)
 

@@ -34,6 +34,22 @@ def saved_text(session: Session, what_if: Policy, path: Path) -> bytes:
     return data
 
 
+def policy_text(session: Session, policy: Policy, preset: str | None, path: Path) -> bytes:
+    """For a policy apart from any call. It changes the file that `--policy` names, or else makes a new one."""
+    named = session.inputs.policy_file
+    if named and named.path and not preset and named.path.absolute() == path:
+        file, below = named, named.inherited(Policy())
+    else:
+        preset = preset or (named.path.stem if named and named.is_preset and named.path else None)
+        file, below = PolicyFile(b"", path), Policy.load(preset) if preset else Policy()
+    if policy.limit is not None:
+        # These two only say how a window is divided.
+        policy = replace(policy, margin=None, window_holds_answer=None)
+    data = _with_policy(file, policy, below, preset)
+    PolicyFile(data, path, session.disk).checked()
+    return data
+
+
 def after_saving(invocation: Invocation, path: Path) -> Invocation:
     """What opens the same again, now that the flags are in the file."""
     if _is_policy_file(invocation, path):

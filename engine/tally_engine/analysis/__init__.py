@@ -9,27 +9,32 @@ from tally_engine.lazy import defer_imports
 
 if TYPE_CHECKING or not defer_imports(__name__):
     from tally_engine.analysis.bill import Bill, BillLine
+    from tally_engine.analysis.caching_turns import CachedTurn, CachedTurns
     from tally_engine.analysis.evaluating import evaluate
     from tally_engine.analysis.figures import FIGURES, Figure, figures_of
     from tally_engine.analysis.findings import Finding
     from tally_engine.analysis.gate import Gate, Threshold, parse_share
     from tally_engine.analysis.inputs import Source
+    from tally_engine.analysis.limits import limits_worth_trying
     from tally_engine.analysis.losses import EVENTS, Loss
     from tally_engine.analysis.misses import Cause, Miss
     from tally_engine.analysis.replaying import Fate
     from tally_engine.analysis.room import Room
     from tally_engine.analysis.scores import BadCall, Evaluation, Place, Problem, Score
     from tally_engine.analysis.skimming import Skim, last_time, skim_log
-    from tally_engine.analysis.suggesting import Suggestion, suggest
+    from tally_engine.analysis.suggesting import USUAL_THRESHOLDS, Suggestion, suggest
     from tally_engine.analysis.summary import BilledCall, Summary, ToolUse, summarize, summarize_segments
 
 __all__ = [
     "EVENTS",
     "FIGURES",
+    "USUAL_THRESHOLDS",
     "BadCall",
     "Bill",
     "BillLine",
     "BilledCall",
+    "CachedTurn",
+    "CachedTurns",
     "Cause",
     "Evaluation",
     "Fate",
@@ -51,6 +56,7 @@ __all__ = [
     "evaluate",
     "figures_of",
     "last_time",
+    "limits_worth_trying",
     "parse_share",
     "skim_log",
     "suggest",

@@ -47,6 +47,11 @@ class Bill:
         return None if (cost := self.cost) is None else cost.total
 
     @property
+    def at_least(self) -> Decimal:
+        """The US dollars of the models whose price is known."""
+        return sum((line.cost.total for line in self.models.values() if line.cost), Decimal(0))
+
+    @property
     def unpriced(self) -> tuple[str | None, ...]:
         return tuple(model for model, line in self.models.items() if line.cost is None)
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tally_engine.analysis.evaluating import evaluate
 from tally_engine.analysis.gate import Gate, Threshold
 from tally_engine.analysis.inputs import Input, as_sources
+from tally_engine.analysis.limits import round_limit
 from tally_engine.analysis.scores import Evaluation, Score
 from tally_engine.counting.cache import Progress
 from tally_engine.errors import ConfigError, InputError
@@ -126,8 +127,8 @@ def _first(base: Policy, peak: int) -> Iterator[Policy]:
     if base.window is not None:
         yield base
         return
-    top = min(int(base.limit or _rounded(peak, up=True)), _rounded(peak, up=True))
-    yield from (replace(base, limit=top if share == 1 else _rounded(top * share)) for share in _FIRST_LIMITS)
+    top = min(int(base.limit or round_limit(peak, up=True)), round_limit(peak, up=True))
+    yield from (replace(base, limit=top if share == 1 else round_limit(top * share)) for share in _FIRST_LIMITS)
 
 
 def _near(bases: Mapping[str, Policy], peak: int, best: _Trial) -> Iterator[Policy]:
@@ -135,7 +136,7 @@ def _near(bases: Mapping[str, Policy], peak: int, best: _Trial) -> Iterator[Poli
     yield from (replace(policy, step=step) for step in _STEPS if step != (policy.step or 1))
     if policy.limit is not None:
         top = int(bases[best.base].limit or peak)
-        limits = (_rounded(int(policy.limit) * factor) for factor in _NEAR_LIMITS)
+        limits = (round_limit(int(policy.limit) * factor) for factor in _NEAR_LIMITS)
         yield from (replace(policy, limit=limit) for limit in limits if limit <= top)
 
 
@@ -155,12 +156,6 @@ def _with_age(age: int, rule: Rule) -> Rule:
 
 def _scaled(factor: float, rule: Rule) -> Rule:
     return replace(rule, reduce_to=max(1, round(int(rule.reduce_to) * factor))) if rule.reduce_to else rule
-
-
-def _rounded(tokens: float, up: bool = False) -> int:
-    """To two digits, as a person would write it."""
-    unit: int = 10 ** max(0, len(str(int(tokens))) - 2)
-    return max(1, -(-int(tokens) // unit) if up else round(tokens / unit)) * unit
 
 
 def _holds(policy: Policy) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from tally_engine.analysis import Bill, BillLine, Cause, Finding, Miss, Place, Room, Summary, ToolUse
+from tally_engine.analysis import Bill, BillLine, CachedTurn, Cause, Finding, Miss, Place, Room, Summary, ToolUse
 from tally_engine.wording import dollars, plural
 from tally_screens.drawing.columns import Cell, Column, Table, bar, digits, joined, line, plain
 from tally_screens.drawing.palette import Palette
@@ -49,11 +49,37 @@ def headline(summary: Summary) -> Text:
         return Text("no call of the main conversation" if summary.calls else f"{tokens}, and no model call", "bold")
     about = "" if peak.usage or summary.is_exact else "≈"
     parts = [plural(len(calls), "call"), f"peak {about}{peak.tokens:,} tokens at {where(peak.place, summary)}"]
-    if summary.is_recorded:
-        parts += [f"{dollars((summary.bill + summary.subagents_bill).dollars, 'cost unknown')} as recorded"]
+    bill = summary.bill + summary.subagents_bill if summary.is_recorded else summary.simulated
+    basis = "as recorded" if summary.is_recorded else "simulated"
+    if bill.cost:
+        parts += [f"{dollars(bill.dollars)} {basis}"]
     else:
-        parts += [f"{dollars(summary.simulated.dollars, 'cost unknown')} simulated"]
+        parts += [
+            f"over {dollars(bill.at_least)} {basis}: not every price is known" if bill.at_least else "cost unknown"
+        ]
+    if sides := summary.subagents_bill.calls:
+        parts[-1] += f", with {plural(sides, 'call')} of subagents"
     return Text.assemble(joined(parts), style="bold")
+
+
+def head_lines(summary: Summary, palette: Palette, width: int, is_short: bool) -> Iterator[Text]:
+    """The headline and the bill. Where lines are few, the first models and the totals."""
+    yield headline(summary)
+    if summary.calls:
+        table = bill_table(summary, palette)
+        rows = [table.row(number, width) for number in range(table.size)]
+        most = 3 if is_short else 8
+        yield from () if is_short else [Text(bill_title(summary), palette.muted)]
+        yield from [Text.assemble(table.heading(width), style=palette.muted)] if rows and table.heading else ()
+        yield from rows if len(rows) <= most else [*rows[: most - 3], Text("…", palette.muted), *rows[-2:]]
+
+
+def about_room(row: RoomRow, summary: Summary) -> str:
+    name, room = " › ".join(_KINDS.get(part, part) for part in row.way), row.room
+    if len(summary.calls) < 2:
+        return f"{name}: {room.size:,} tokens."
+    cost = "" if room.cost is None else f", for {dollars(room.cost)}"
+    return f"{name}: {room.size:,} tokens in {where(room.place, summary)}, and {room.carried:,} in all calls{cost}."
 
 
 def where(place: Place, summary: Summary) -> str:
@@ -134,7 +160,7 @@ def room_table(summary: Summary, rows: Sequence[RoomRow], palette: Palette, is_o
     columns = [
         Column("largest" if has_calls else "tokens", max(7, digits(max((r.size for r in rooms), default=0))), True),
         Column("carried", max(7, digits(max((r.carried for r in rooms), default=0))) * has_calls, True),
-        Column("cost", _MONEY * bool(summary.calls), True),
+        Column("cost", _MONEY * is_priced, True),
         Column("", 4, True),
         Column("", _BAR),
         Column(""),
@@ -197,7 +223,7 @@ def miss_table(summary: Summary, palette: Palette) -> Table:
     return Table.of(columns, len(misses), cells, "None shows in the usage." if summary.is_recorded else "")
 
 
-def cause_of(miss: Miss) -> str:
+def cause_of(miss: Miss | CachedTurn) -> str:
     match miss.cause:
         case Cause.IDLE:
             return f"idle for {_span(timedelta(seconds=miss.pause or 0))}"
@@ -205,25 +231,29 @@ def cause_of(miss: Miss) -> str:
             return "the prefix changed in what the log lacks"
         case Cause.PREFIX:
             return f"the prefix changed at {miss.segment} ({miss.role})"
-    return {Cause.COMPACTION: "compaction", Cause.MODEL: "another model"}.get(miss.cause, "unknown")
+        case Cause.MODEL:
+            return "another model"
+    return str(miss.cause)
 
 
 FINDINGS_TITLE = "What to change · each saving simulated alone, by a replay"
 NO_FINDING = "None of the changes that were tried would save anything."
 
 
-def saving(finding: Finding) -> str:
-    return f"{finding.tokens or finding.cached:,} tokens" if finding.saving is None else dollars(finding.saving)
+def saving(finding: Finding, findings: Sequence[Finding]) -> str:
+    if finding.saving is None:
+        return f"{finding.tokens or finding.cached:,} tokens"
+    return dollars(finding.saving, beside=10 * (findings[0].saving or 0))
 
 
 def finding_table(findings: Sequence[Finding], palette: Palette, mark: Sequence[str] = ()) -> Table:
     """`mark` has a word for each, such as the key that applies it."""
-    width = max((len(saving(finding)) for finding in findings), default=0)
+    width = max((len(saving(finding, findings)) for finding in findings), default=0)
     columns = [Column("", width, True), Column("", max(map(len, mark), default=0)), Column("")]
 
     def row(number: int, _: int) -> Text:
         finding, word = findings[number], Text(mark[number] if mark else "", palette.accent)
-        return line(columns, [Text(saving(finding), f"bold {palette.good}"), word, finding.advice])
+        return line(columns, [Text(saving(finding, findings), f"bold {palette.good}"), word, finding.advice])
 
     return Table(len(findings), row, empty=NO_FINDING)
 

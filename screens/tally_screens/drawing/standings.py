@@ -1,0 +1,113 @@
+"""The comparison screen's table, plot and losses."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from tally_engine.analysis import FIGURES, Fate, Score
+from tally_screens.drawing.columns import Cell, Column, Table, plain
+from tally_screens.drawing.evaluation import UNTRIMMED, change, figure_cell, what_went_wrong
+from tally_screens.drawing.palette import Palette
+from tally_screens.drawing.plot import Axis, Point, Series, plot
+from tally_screens.model.contest import Entrant, Standings
+
+_MARKS = {"agent": "a", "chat": "c", "clear-results": "r", "drop-oldest": "d", "on screen": "o", "as saved": "s"}
+#: Each with its title, and the least width of a table that shows it.
+_COLUMNS = (
+    ("needed-next", "needed next", 0),
+    ("prompts-kept", "prompts kept", 0),
+    ("whole", "whole", 100),
+    ("reduced", "reduced", 100),
+    ("impossible", "cannot fit", 0),
+    ("tokens", "tokens sent", 116),
+    ("p50", "median", 140),
+    ("p95", "95th pct", 128),
+    ("lost", "tokens lost", 152),
+)
+
+
+def standings_table(standings: Standings, limit: int | None, palette: Palette) -> Table:
+    untrimmed, winner = standings.baseline.untrimmed, standings.winner([limit])
+
+    def cells(number: int, shown: Sequence[tuple[str, str]]) -> list[Cell]:
+        if number == len(standings.entrants):
+            name, score, is_stale = Text(f"  ◆ {UNTRIMMED}", palette.muted), untrimmed, False
+        else:
+            entrant = standings.entrants[number]
+            key = entrant.name, limit
+            mark = _MARKS[entrant.name], f"bold {_colour(entrant, palette)}"
+            star = ("★ " if key == winner else "  ", palette.warning)
+            name = Text.assemble(star, mark, f" {entrant.name}", " ●" * entrant.is_on_screen)
+            if key not in standings.scores:
+                return [name, "…", *[""] * (1 + len(shown))]
+            score, is_stale = standings.scores[key], key in standings.stale
+        figures = [figure_cell(figure, score, palette) for figure, _ in (("cost", ""), *shown)]
+        figures.insert(1, Text("stale") if is_stale else change(score, untrimmed, palette))
+        return [name, *(Text(cell.plain, f"italic {palette.muted}") if is_stale else cell for cell in figures)]
+
+    def table(width: int) -> Table:
+        shown = [(figure, title) for figure, title, least in _COLUMNS if width >= least]
+        columns = [Column("", 19), Column("cost", 8, True), Column("", 7, True)]
+        columns += [Column(title, max(7, len(title)), True) for _, title in shown]
+        return Table.of(columns, len(standings.entrants) + 1, lambda number: cells(number, shown))
+
+    def heading(width: int) -> Text:
+        return draw(width) if (draw := table(width).heading) else Text()
+
+    return Table(len(standings.entrants) + 1, lambda number, width: table(width).row(number, width), heading)
+
+
+def trade_plot(
+    standings: Standings, chosen: Entrant | None, limit: int | None, palette: Palette, width: int, height: int
+) -> list[Text]:
+    """A limit at which some call cannot fit is left out, since its cost is that of sending the call whole."""
+    untrimmed = standings.baseline.untrimmed
+    across = "prompts-kept" if untrimmed.needed_next is None else "needed-next"
+    up = "tokens" if untrimmed.bill.cost is None else "cost"
+
+    def point(score: Score, mark: str, style: str) -> Point:
+        return Point(FIGURES[across].of(score) or 0, FIGURES[up].of(score) or 0, mark, style)
+
+    def series(entrant: Entrant, limits: Sequence[int | None]) -> Series:
+        colour, points = _colour(entrant, palette), []
+        for key in ((entrant.name, each) for each in limits):
+            if (score := standings.scores.get(key)) and not score.fates[Fate.IMPOSSIBLE]:
+                style = palette.muted if key in standings.stale else f"bold {colour}"
+                points.append(point(score, _MARKS[entrant.name], style + " reverse" * (key[1] == limit)))
+        return Series(points, colour if entrant is chosen else palette.muted)
+
+    in_order = sorted(standings.entrants, key=lambda entrant: entrant is chosen)
+    every = [series(entrant, limits) for limits in (standings.limits, [limit]) for entrant in in_order]
+    if not any(each.points for each in every):
+        words = "At every limit, some call cannot fit." if standings.is_whole else ""
+        return [Text(words, palette.muted)]
+    every.append(Series([point(untrimmed, "◆", "bold")], ""))
+    x = Axis("needed next (a proxy)" if across == "needed-next" else "prompts kept", FIGURES[across].text)
+    return plot(
+        every,
+        x,
+        Axis("simulated cost" if up == "cost" else "tokens sent", FIGURES[up].text),
+        width,
+        height,
+        palette.muted,
+    )
+
+
+def loss_table(score: Score | None, palette: Palette) -> Table:
+    calls = score.worst if score else []
+
+    def cells(number: int) -> list[Cell]:
+        return [f"{calls[number].place.record:,}", what_went_wrong(calls[number], palette)]
+
+    return Table.of([Column("record", 6, True), Column("")], len(calls), cells, "Nothing is lost." if score else "")
+
+
+def limit_strip(standings: Standings, chosen: int | None, own: str, palette: Palette) -> Text:
+    names = [(own if limit is None else f"{limit:,}", limit == chosen) for limit in standings.limits]
+    parts = (plain(f" {name} ", "bold reverse" if is_chosen else palette.muted) for name, is_chosen in names)
+    return Text.assemble("input limit ←", *parts, "→")
+
+
+def _colour(entrant: Entrant, palette: Palette) -> str:
+    colours = {"agent": palette.good, "chat": "magenta", "clear-results": palette.warning, "drop-oldest": palette.bad}
+    return colours.get(entrant.name, palette.accent)
