@@ -237,7 +237,10 @@ class ComparisonScreen(BudgetScreen):
                 return Text(
                     "What the log lacks is pinned. Press x to give the limit to the rest.", self.palette.warning
                 )
-        return plain(f"{NO_ORACLE} More: i", self.palette.muted)
+        cost, untrimmed = score and score.bill.dollars, standings.baseline.untrimmed.bill.dollars
+        if cost and untrimmed and cost > untrimmed:
+            return Text("No trimming at all costs less here, if the model's window allows it.", self.palette.warning)
+        return Text(NO_ORACLE, self.palette.muted)
 
     def notes(self) -> list[Text]:
         return [*map(plain, caveats(self._standings.baseline) if self._standings else ()), *super().notes()]

@@ -38,7 +38,7 @@ class OverviewScreen(BudgetScreen):
     CSS_PATH = "overview.tcss"
     AUTO_FOCUS = "#room"
     BINDINGS = [
-        Binding("enter", "choose", "Segments", tooltip="Go to this call and its segments."),
+        Binding("enter", "choose", "Open", tooltip="Go to this call and its segments."),
         Binding("right,space", "unfold", "Unfold", key_display="→ ←", tooltip="List a thing's parts, or fold them."),
         Binding("left", "fold", "Unfold"),
         Binding("a", "apply", "Add rule", tooltip="Add the selected change's rules to the policy."),
@@ -66,7 +66,7 @@ class OverviewScreen(BudgetScreen):
         yield self._detail
 
     def leading_keys(self) -> tuple[str, ...]:
-        return "Segments", "Unfold", "Add rule", *(("Undo", "Save") if self.snapshot.has_changes else ())
+        return "Open", "Unfold", "Add rule", *(("Undo", "Save") if self.snapshot.has_changes else ())
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "apply":

@@ -77,13 +77,14 @@ def _lines(summary: Summary, every: bool, width: int) -> Iterator[Text]:
     rooms = summary.room if every else _largest(summary.room, sum(room.carried for room in summary.room))
     rows = list(drawing.room_rows(rooms, drawing.EVERY_WAY))
     room = section(drawing.room_title(summary), drawing.room_table(summary, rows, palette, None), width)
+    yield drawing.headline(summary)
     if not summary.calls:
-        yield drawing.headline(summary)
         yield from room
         return
-    yield drawing.headline(summary)
     yield from section(drawing.bill_title(summary), drawing.bill_table(summary, palette), width)
+    yield from [Text(f"  {note}", palette.warning)] if (note := drawing.output_note(summary)) else ()
     yield from room
+    yield from [Text(f"  {drawing.UNLOGGED}", palette.muted)] * any(row.way == ("not-in-the-log",) for row in rows)
     tools = drawing.tool_table(drawing.tool_rows(summary.tools), palette)
     yield from section(drawing.tools_title(summary), tools, width, most) if summary.tools else ()
     yield from section(drawing.misses_title(summary), drawing.miss_table(summary, palette), width, most)

@@ -32,6 +32,7 @@ def summary_json(summary: Summary) -> Json:
         "subagents": _bill(summary.subagents_bill) | {"each": subagents},
         "total_cost": _dollars((summary.bill + summary.subagents_bill).dollars),
         "simulated": _bill(summary.simulated),
+        "output_too_low": summary.lacks_output,
         "exact": summary.is_exact,
         "room_basis": "recorded" if summary.is_recorded else "simulated",
         "room": list(map(_room, summary.room)),

@@ -60,6 +60,7 @@ async def test_a_file_of_one_request_becomes_a_list_and_back(folder):
         with Path("r.jsonl").open("ab") as file:
             file.write(lines([chat_of("two")]))
         await terminal.shows("2 calls")
+        await terminal.press("L")
         assert "two" in terminal.selected
         write({"r.jsonl": lines([chat_of("three")])})
         await terminal.shows("Segments 2")

@@ -25,6 +25,8 @@ from tally_engine.counting.counter import Counter
 from tally_engine.recordings.recording import Recording
 from tally_engine.values import Kind
 
+_REPLY_KINDS = (Kind.ASSISTANT, Kind.TOOL_CALL)
+
 
 class BilledCall(NamedTuple):
     place: Place
@@ -66,6 +68,8 @@ class Summary:
     tools: tuple[ToolUse, ...] = ()
     misses: list[Miss] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    #: Our count of the replies that later calls sent back. Some logs record far less output than that.
+    replied: int = 0
     #: Whether our counts of segments are exact.
     is_exact: bool = True
     #: The records that could not be read.
@@ -79,6 +83,11 @@ class Summary:
     def peak(self) -> BilledCall | None:
         """The main call with the largest input."""
         return max(self.main_calls, key=lambda call: call.tokens, default=None)
+
+    @property
+    def lacks_output(self) -> bool:
+        """Whether the recorded output is plainly too low, as where a log noted it before the reply had ended."""
+        return bool(self.bill.models) and 2 * self.bill.usage.output < self.replied - 1000
 
     @property
     def subagents_bill(self) -> Bill:
@@ -188,6 +197,9 @@ class _Summer:
             new = {(p.call_id, p.name, hash(p.text)) for p in parts if p.kind is Kind.TOOL_CALL and p.name} - asked
             asked |= new
             self._calls.update(name for _, name, _ in new)
+        # After a break, earlier replies are among what is added.
+        if step.turn > 1 and not step.broken:
+            summary.replied += sum(piece.tokens for piece in step.added if piece.kind in _REPLY_KINDS)
         for piece in step.added:
             if piece.kind is Kind.TOOL_DEFINITION and piece.tool:
                 self._definitions[piece.tool] = max(piece.tokens, self._definitions.get(piece.tool, 0))

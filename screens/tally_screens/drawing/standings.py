@@ -1,5 +1,6 @@
 """The comparison screen's table, plot and losses."""
 
+import math
 from collections.abc import Sequence
 
 from rich.text import Text
@@ -66,7 +67,8 @@ def trade_plot(
     up = "tokens" if untrimmed.bill.cost is None else "cost"
 
     def point(score: Score, mark: str, style: str) -> Point:
-        return Point(FIGURES[across].of(score) or 0, FIGURES[up].of(score) or 0, mark, style)
+        # On a scale of ratios, one dear policy does not flatten the others.
+        return Point(FIGURES[across].of(score) or 0, math.log(FIGURES[up].of(score) or 1e-9), mark, style)
 
     def series(entrant: Entrant, limits: Sequence[int | None]) -> Series:
         colour, points = _colour(entrant, palette), []
@@ -83,14 +85,8 @@ def trade_plot(
         return [Text(words, palette.muted)]
     every.append(Series([point(untrimmed, "◆", "bold")], ""))
     x = Axis("needed next (a proxy)" if across == "needed-next" else "prompts kept", FIGURES[across].text)
-    return plot(
-        every,
-        x,
-        Axis("simulated cost" if up == "cost" else "tokens sent", FIGURES[up].text),
-        width,
-        height,
-        palette.muted,
-    )
+    y = Axis(f"{'simulated cost' if up == 'cost' else 'tokens'} (log)", lambda at: FIGURES[up].text(math.exp(at)))
+    return plot(every, x, y, width, height, palette.muted)
 
 
 def loss_table(score: Score | None, palette: Palette) -> Table:
@@ -109,5 +105,10 @@ def limit_strip(standings: Standings, chosen: int | None, own: str, palette: Pal
 
 
 def _colour(entrant: Entrant, palette: Palette) -> str:
-    colours = {"agent": palette.good, "chat": "magenta", "clear-results": palette.warning, "drop-oldest": palette.bad}
+    colours = {
+        "agent": palette.good,
+        "chat": "medium_purple",
+        "clear-results": palette.warning,
+        "drop-oldest": palette.bad,
+    }
     return colours.get(entrant.name, palette.accent)

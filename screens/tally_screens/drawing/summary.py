@@ -22,8 +22,9 @@ _KINDS = {
     "system": "instructions",
     "user": "user messages",
     "assistant": "answers",
-    "not-in-the-log": "not in the log (instructions, tools, earlier history)",
+    "not-in-the-log": "not in the log",
 }
+UNLOGGED = "A log lacks the agent's instructions and tools, and any history from before it began."
 
 #: The names from the root of the tree to a node.
 Way = tuple[str, ...]
@@ -72,6 +73,7 @@ def head_lines(summary: Summary, palette: Palette, width: int, is_short: bool) -
         yield from () if is_short else [Text(bill_title(summary), palette.muted)]
         yield from [Text.assemble(table.heading(width), style=palette.muted)] if rows and table.heading else ()
         yield from rows if len(rows) <= most else [*rows[: most - 3], Text("…", palette.muted), *rows[-2:]]
+        yield from [Text(note, palette.warning)] if (note := output_note(summary)) else ()
 
 
 def about_room(row: RoomRow, summary: Summary) -> str:
@@ -79,6 +81,7 @@ def about_room(row: RoomRow, summary: Summary) -> str:
     if len(summary.calls) < 2:
         return f"{name}: {room.size:,} tokens."
     cost = "" if room.cost is None else f", for {dollars(room.cost)}"
+    cost += f". {UNLOGGED[:-1]}" * (row.way == ("not-in-the-log",))
     return f"{name}: {room.size:,} tokens in {where(room.place, summary)}, and {room.carried:,} in all calls{cost}."
 
 
@@ -93,6 +96,12 @@ def bill_title(summary: Summary) -> str:
         return "The bill · simulated, without output: no usage was recorded"
     lacking = sum(call.usage is None for call in summary.calls)
     return "The bill · recorded usage at list prices" + (f" · {plural(lacking, 'call')} lack it" if lacking else "")
+
+
+def output_note(summary: Summary) -> str | None:
+    if not summary.lacks_output:
+        return None
+    return f"The output is recorded too low: the replies take at least ≈{summary.replied:,} tokens."
 
 
 def bill_table(summary: Summary, palette: Palette) -> Table:
@@ -215,7 +224,7 @@ def miss_table(summary: Summary, palette: Palette) -> Table:
     def cells(number: int) -> list[Cell]:
         miss = misses[number]
         place = where(miss.place, summary)
-        place = "" if place == f"record {miss.turn:,}" else f"  {place}"
+        place = "" if place.startswith("record") else f"  {place}"
         cause = Text.assemble(plain(cause_of(miss)), plain(place, palette.muted))
         return [f"{miss.turn:,}", f"{miss.tokens:,}", dollars(miss.cost, beside=summary.bill.dollars), cause]
 
@@ -261,7 +270,7 @@ def finding_table(findings: Sequence[Finding], palette: Palette, mark: Sequence[
 def call_table(summary: Summary, palette: Palette) -> Table:
     calls = summary.calls
     top = max((call.cost.total for call in calls if call.cost), default=Decimal(0))
-    figure = max(6, digits(max((call.tokens for call in calls), default=0)))
+    largest = [max((call.usage[at] for call in calls if call.usage), default=0) for at in range(len(_PARTS))]
 
     def cells(number: int) -> list[Cell]:
         call = calls[number]
@@ -270,14 +279,13 @@ def call_table(summary: Summary, palette: Palette) -> Table:
             f"{call.place.record:,}",
             *(map("{:,}".format, call.usage) if call.usage else ["?"] * len(_PARTS)),
             dollars(cost, beside=top),
-            bar([(round(1e6 * float(cost or 0)), "█", palette.accent)], _BAR // 2, round(1e6 * float(top))),
-            joined([call.subagent or "", call.model or "", file]),
+            bar([(round(1e6 * float(cost or 0)), "█", palette.accent)], 4, round(1e6 * float(top))),
+            joined(["subagent" * bool(call.subagent), call.model or "", file]),
         ]
 
-    columns = [
-        Column(title, max(figure, len(title)), True) for title in ("record", "uncached", "write", "read", "output")
-    ]
-    return Table.of([*columns, Column("cost", _MONEY, True), Column("", _BAR // 2), Column("")], len(calls), cells)
+    titles = zip(("record", "uncached", "write", "read", "output"), [len(calls), *largest], strict=True)
+    columns = [Column(title, max(digits(most), len(title)), True) for title, most in titles]
+    return Table.of([*columns, Column("cost", _MONEY, True), Column("", 4), Column("")], len(calls), cells)
 
 
 def _line_of(bill: Bill) -> BillLine:
