@@ -29,6 +29,7 @@ _HELP = (
 
 class LogsScreen(Screen[None]):
     AUTO_FOCUS = "LogRows"
+    CSS = "LogsScreen Input { padding: 0 1; background: $panel; }"
     BINDINGS = [
         Binding("enter", "choose", "Open"),
         Binding("slash", "find", "Find"),

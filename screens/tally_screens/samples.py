@@ -53,7 +53,7 @@ class SamplesScreen(Screen[None]):
         palette = palette_of(self.app)
         lines = [
             Text.assemble(("tally", f"bold {palette.accent}"), " shows what fits in a token budget, and why."),
-            Text("There is no tally.toml here. Open a sample, or run `tally PATH` on your own files.", palette.muted),
+            Text("There is no tally.toml here. Choose below, or run `tally PATH`.", palette.muted),
         ]
         self._welcome.show(lambda width: [part for line in lines for part in wrapped(self, line, width)])
         columns = [Column("sample", max(len(sample.name) for sample in self._samples)), Column("what it shows")]

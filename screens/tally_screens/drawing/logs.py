@@ -40,16 +40,15 @@ def table(logs: Sequence[FoundLog], palette: Palette, order: str, empty: str) ->
 
 
 def details(log: FoundLog | None, palette: Palette, width: int) -> list[Text]:
-    """Always two lines, so that the list above them holds still. The end of a path says the most."""
+    """Always three lines, so that the list above them holds still. The end of a path says the most."""
     if log is None:
-        return [Text(), Text()]
+        return [Text()] * 3
     path = log.path if len(log.path) <= width else "…" + log.path[len(log.path) - width + 1 :]
-    return [fitted(joined(_facts(log, palette)), width), plain(path, palette.muted)]
+    said = plain(log.error, palette.bad) if log.error else plain(log.prompt)
+    return [fitted(said, width), fitted(joined(_facts(log, palette)), width), plain(path, palette.muted)]
 
 
 def _facts(log: FoundLog, palette: Palette) -> Iterator[Cell]:
-    if log.error:
-        yield plain(log.error, palette.bad)
     if log.damaged_lines:
         yield Text(f"{plural(log.damaged_lines, 'damaged line')} left out", palette.warning)
     yield from (log.agent or "", log.project or "")
