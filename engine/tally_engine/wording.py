@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from datetime import timedelta
     from decimal import Decimal
 
     from tally_engine.assembly.plan import Plan
@@ -27,6 +28,13 @@ def dollars(amount: "Decimal | float | None", unknown: str = "unknown", beside: 
     if size and not round(size, places):
         return f"<${10**-places:.{places}f}"
     return f"{'-' * (amount < 0)}${size:,.{places}f}"
+
+
+def duration(time: "timedelta") -> str:
+    minutes, seconds = divmod(int(time.total_seconds()), 60)
+    if time.days > 1:
+        return plural(time.days, "day")
+    return f"{minutes // 60} h {minutes % 60} min" if minutes >= 60 else f"{minutes} min" if minutes else f"{seconds} s"
 
 
 def ordinal(number: int) -> str:

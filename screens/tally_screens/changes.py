@@ -123,7 +123,8 @@ class ChangesScreen(SnapshotScreen):
 
         def lines(width: int) -> list[Text]:
             roomy = not self.has_class("-short")
-            said = [*drawing.verdict(diff, palette, width), *(plain(words, palette.muted) for words in diff.caveats)]
+            said = [*drawing.verdict(diff, palette, width), *drawing.recorded(*compared, palette)]
+            said += (plain(words, palette.muted) for words in diff.caveats)
             return [
                 *drawing.sides(*compared, palette),
                 *[drawing.shared_bar(diff, palette, width), Text()][: 1 + roomy],

@@ -13,7 +13,7 @@ from tally_tui.commands.flags import INPUT_FLAGS, command, json_flag
 from tally_tui.commands.output import warn, write, write_json, write_texts
 from tally_tui.commands.show import run_app, take_terminal
 from tally_tui.inputs.comparing import diff_report_files, named_calls, named_reports, open_call
-from tally_tui.inputs.invocation import Invocation, parse_record
+from tally_tui.inputs.invocation import Invocation, parse_ordinal, parse_record
 from tally_tui.session import Session
 
 if TYPE_CHECKING:
@@ -24,9 +24,10 @@ _READING_FLAGS = [flag for flag in INPUT_FLAGS if flag.name in ("--format", "--m
 
 @command(*_READING_FLAGS)
 @click.option("--record", "records", multiple=True, metavar="N", help="A call, from 1 or -1. Twice: old, then new.")
+@click.option("--turn", "turns", multiple=True, metavar="N", help="The same for a log, less its subagents' calls.")
 @json_flag
 @click.option("--screen", is_flag=True, help="Open the screen, which follows the files.")
-def diff(invocation: Invocation, records: tuple[str, ...], as_json: bool, screen: bool) -> None:
+def diff(invocation: Invocation, records: tuple[str, ...], turns: tuple[str, ...], as_json: bool, screen: bool) -> None:
     """Compare two requests, two calls of a recording, or two reports.
 
     Requests are compared by their text, in the order in which a provider caches it. Reports hold no text: name their
@@ -41,14 +42,19 @@ def diff(invocation: Invocation, records: tuple[str, ...], as_json: bool, screen
     """
     session = Session(invocation)
     if reports := named_reports(list(map(Path, invocation.paths)), session.disk):
-        if records or invocation != Invocation(invocation.paths):
+        if records or turns or invocation != Invocation(invocation.paths):
             raise InputError("reports are compared as they are, so only --json and --screen apply")
         session.invocation = reports
         _reports(session, as_json, screen)
     else:
         with located("--record"):
             numbers = list(map(parse_record, records))
-        session.invocation = named_calls(invocation, numbers, session.loader)
+        if turns:
+            if records:
+                raise InputError("choose the calls with --record or with --turn, and not both")
+            with located("--turn"):
+                numbers = list(map(parse_ordinal, turns))
+        session.invocation = named_calls(invocation, numbers, session.loader, are_turns=bool(turns))
         _calls(session, as_json, screen)
 
 
@@ -83,6 +89,7 @@ def _calls(session: Session, as_json: bool, screen: bool) -> None:
     if as_json:
         old_json, new_json = (
             {"path": side.path, "record": side.record, "model": side.conversation.model, "tokens": tokens}
+            | {"time": side.time and side.time.isoformat(), "usage": side.usage and side.usage._asdict()}
             for side, tokens in ((was, changes.old_tokens), (now, changes.new_tokens))
         )
         write_json({"same": not changes, "old": old_json, "new": new_json} | _calls_json(changes))

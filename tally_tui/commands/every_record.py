@@ -30,17 +30,19 @@ from tally_tui.inputs.load import Loader
 _BYTES_AT_ONCE = 64 * 1024
 _MOST_KINDS_OF_WARNING = 20
 _MOST_NAMED = 5
+_NO_WINDOW = "window is not known"
 _FIGURES = re.compile(r"\d[\d,]*")
 
 
 class _Walk:
     """One pass over the records, which says what is wrong with any, and remembers only totals."""
 
-    def __init__(self, invocation: Invocation, bar: ProgressBar) -> None:
+    def __init__(self, invocation: Invocation, bar: ProgressBar, *, fits: bool) -> None:
         self.disk, self._bar = Disk(), bar
         inputs = Loader(self.disk).load_unread(invocation)
         self.name, self.policy, self._source = shown(inputs.path), inputs.policy, inputs.sources[0]
         self._counter = tally.load_counter(self.policy.counter, self.disk) if self.policy.counter else None
+        self._uses_window = fits and self.policy.limit is None and not isinstance(self.policy.window, int)
         self.calls = self.failed = self.skipped = 0
         #: By its words less their figures, each warning's text and first records, and the number of all its records.
         self._warnings: dict[str, tuple[str, list[str]]] = {}
@@ -71,7 +73,8 @@ class _Walk:
                 if record.problem:
                     self.fail(record, record.problem)
                 elif conversation := record.conversation:
-                    self.warn(record, conversation.assumptions)
+                    assumed = conversation.assumptions
+                    self.warn(record, (words for words in assumed if self._uses_window or _NO_WINDOW not in words))
                     self.warn(record, (f"a provider would refuse it: {fault}" for fault in conversation.faults))
                 yield record
             if not (self.calls or self.failed):
@@ -130,7 +133,7 @@ def pack_all(invocation: Invocation, output: Path | None) -> None:
     fates: Counter[str] = Counter()
     before = after = 0
     with progress_bar("Fitting") as bar:
-        walk = _Walk(invocation, bar)
+        walk = _Walk(invocation, bar, fits=True)
         with walk.opened() as records, _writing(output, walk.disk, bar) as write_bytes:
             writer = RecordWriter(records, write_bytes)
             for record in walk.through(records):
@@ -168,7 +171,7 @@ def count_all(invocation: Invocation, whole: Callable[[Policy], Policy], as_json
     sizes: Counter[int] = Counter()
     estimated, largest = 0, (0, 0)
     with progress_bar("Counting") as bar:
-        walk = _Walk(invocation, bar)
+        walk = _Walk(invocation, bar, fits=False)
         policy = whole(walk.policy)
         with walk.opened() as records, _buffered(write, bar) as write_bytes:
             write_bytes(b'{"records": [' * as_json)

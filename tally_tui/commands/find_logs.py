@@ -15,6 +15,7 @@ from tally_screens.model.logs import ORDERS, FoundLog, LogView
 from tally_tui.commands.flags import json_flag
 from tally_tui.commands.output import complain, warn, write_json, write_texts
 from tally_tui.commands.progress import ProgressBar, progress_bar
+from tally_tui.commands.workers import workers
 from tally_tui.inputs.invocation import Invocation
 from tally_tui.session import Session
 
@@ -52,13 +53,22 @@ def find_logs(
     for folder in folders:
         with located(shown(folder)):
             os.stat(folder)
-    finder, view, session = LogSearch(folders), LogView(sort, search), Session(Invocation())
-    if not (as_json or as_table or top) and take_terminal(session):
-        run_app(session, logs=(finder, view))
+    view, session = LogView(sort, search), Session(Invocation())
+    with workers(None) as executor:
+        finder = LogSearch(folders, executor)
+        if not (as_json or as_table or top) and take_terminal(session):
+            if executor:
+                # This starts the processes, which is not safe once the app has threads.
+                executor.submit(int)
+            run_app(session, logs=(finder, view))
+        _print(finder, view, top, as_json)
+
+
+def _print(finder: "LogSearch", view: LogView, top: int | None, as_json: bool) -> None:
     with progress_bar("Reading logs") as bar:
         found: Iterable[FoundLog] = filter(view.matches, _found(finder, bar))
         # Logs are found newest first, so in that order each is printed at once.
-        logs = islice(found if sort == "time" else view.of(found), top)
+        logs = islice(found if view.order == "time" else view.of(found), top)
         printed = _print_json(logs, bar) if as_json else _print_table(logs, bar)
     warn(finder.problems)
     if not printed:

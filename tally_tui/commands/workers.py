@@ -3,12 +3,16 @@
 import multiprocessing
 import os
 import signal
+import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from tally_engine import TallyError
-from tally_engine.analysis import Source
+
+if TYPE_CHECKING:
+    from tally_engine.analysis import Source
 
 #: For less input, starting processes takes longer than they save.
 _LEAST_BYTES = 2**20
@@ -16,16 +20,15 @@ _MOST_BY_DEFAULT = 8
 
 
 @contextmanager
-def workers(jobs: int | None, sources: Sequence[Source]) -> Iterator[Executor | None]:
+def workers(jobs: int | None, sources: Sequence["Source"] | None = None) -> Iterator[Executor | None]:
     """None where this process does the work itself."""
     if jobs is None:
-        is_large = sum(source.size for source in sources) >= _LEAST_BYTES
+        is_large = sources is None or sum(source.size for source in sources) >= _LEAST_BYTES
         jobs = min(os.cpu_count() or 1, _MOST_BY_DEFAULT) if is_large else 1
     if jobs == 1:
         yield None
         return
-    # Ctrl-C reaches every process of the terminal, and only this one should answer it.
-    executor = ProcessPoolExecutor(jobs, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_IGN))
+    executor = ProcessPoolExecutor(jobs, initializer=_start)
     try:
         yield executor
     except BaseException as error:
@@ -36,3 +39,16 @@ def workers(jobs: int | None, sources: Sequence[Source]) -> Iterator[Executor | 
         raise
     finally:
         executor.shutdown(cancel_futures=True)
+
+
+def _start() -> None:
+    # Ctrl-C reaches every process of the terminal, and only the first should answer it.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with_the_parent, daemon=True).start()
+
+
+def _end_with_the_parent() -> None:
+    """One that was killed cannot end its workers, and they would wait for ever."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

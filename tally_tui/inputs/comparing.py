@@ -6,6 +6,7 @@ from pathlib import Path
 
 import tally_engine as tally
 from tally_engine.reading import InputError, located, shown
+from tally_screens.model.changes import record_of_turn
 from tally_screens.model.conversation import ConversationState
 from tally_tui.inputs.disk import Disk
 from tally_tui.inputs.invocation import Invocation, ProofFiles
@@ -49,12 +50,14 @@ def _digest(path: Path, report: Path, disk: Disk) -> tally.Digest:
     return digest
 
 
-def named_calls(given: Invocation, records: Sequence[int], loader: Loader) -> Invocation:
+def named_calls(given: Invocation, records: Sequence[int], loader: Loader, *, are_turns: bool = False) -> Invocation:
     """That of the new call, with the old one as its `old_call`. Alone, a call is compared with the one before it."""
     if not 0 < len(given.paths) <= 2 or len(records) > 2:
         raise InputError("name two requests or two reports, or one recording with --record once or twice")
     chosen: Sequence[int | None] = records or [None]
     old, new = (replace(given, paths=(given.paths[at],), record=chosen[at]) for at in (0, -1))
+    if are_turns:
+        old, new = (_by_record(each, loader) for each in (old, new))
     if len(given.paths) == 1 and len(records) < 2:
         new = replace(new, record=new.record or -1)
         state = open_call(new, loader)
@@ -64,6 +67,15 @@ def named_calls(given: Invocation, records: Sequence[int], loader: Loader) -> In
             raise InputError(f"{shown(Path(given.paths[0]))}: no call comes before record {number}; name a second file")
         old, new = replace(new, record=before), replace(new, record=number)
     return replace(new, old_call=old)
+
+
+def _by_record(given: Invocation, loader: Loader) -> Invocation:
+    """`given` has a turn of a log's main conversation in the place of its record."""
+    state, turn = open_call(replace(given, record=-1), loader), given.record
+    if state.log is None:
+        raise InputError(f"{shown(Path(given.paths[0]))}: --turn is for an agent's log; choose a call with --record")
+    assert turn is not None
+    return replace(given, record=record_of_turn(open_call(replace(given, record=None, turn=turn), loader), turn))
 
 
 def open_call(given: Invocation, loader: Loader) -> ConversationState:

@@ -85,7 +85,11 @@ class Loader:
         """A file of calls and its policy, for a command that goes through all the records itself."""
         inputs = _with_choices(self._named(invocation)[0], invocation)
         if inputs.kind is not Kind.REQUEST:
-            raise InputError("--all takes one file of requests, a recording or a log")
+            problem = "--all takes one file of requests, a recording or a log"
+            if len(inputs.sources) == 1 and inputs.sources[0].kind == "file":
+                problem += f", and {shown(inputs.sources[0].path)} does not start as one; "
+                problem += "`--format request` or `--format batch` says what is wrong"
+            raise InputError(problem)
         if inputs.sources[0].record or inputs.sources[0].turn:
             raise InputError("--all takes every record, so no record or turn can be chosen")
         return _layered(inputs, Policy(**ABOUT[Kind.REQUEST].defaults), invocation)

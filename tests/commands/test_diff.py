@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.engine.chat.log_writers import lines
+from tests.engine.chat.log_writers import ClaudeLog, lines, text
 from tests.support import AS_SAVED, SAMPLES, write
 
 
@@ -106,3 +106,31 @@ def test_digests_show_two_tools_that_changed_places(run):
         prove(run, name, "request.json")
     found = run("diff", "r1", "r2", "d1", "d2", "--json").json["segments"]
     assert [(s["role"], s["moved"]) for s in found] == [("tool-def:b", True), ("tool-def:a", True)]
+
+
+def test_a_turn_of_a_log_is_compared_and_what_the_cache_really_did_is_told(run):
+    log = ClaudeLog()
+    for minute in (0, 1, 41):
+        log.user("Go on.")
+        log.reply(f"m{minute}", text("Done."), 9000 + minute, timestamp=f"2026-03-01T12:{minute:02}:00Z")
+        log.user("Look.", isSidechain=True, agentId="a")
+        log.reply(f"s{minute}", text("Seen."), 50, isSidechain=True, agentId="a")
+    log.records[-3]["message"]["usage"] = {"cache_creation_input_tokens": 9041}
+    write({"log.jsonl": bytes(log), "calls.jsonl": lines([on(3), on(4)])})
+    found = run("diff", "log.jsonl", "--turn", 3, "--json").json
+    assert [(found[side]["record"], found[side]["usage"]["cache_read"]) for side in ("old", "new")] == [
+        (3, 9000),
+        (5, 0),
+    ]
+    out = run("diff", "log.jsonl", "--turn", 3).out
+    assert "As recorded: 40 min later, the provider read 0 of 9,041 tokens from its cache." in out
+    assert run("diff", "log.jsonl", "--turn", 1, "--turn", 3, "--json").json["old"]["record"] == 1
+    assert "no turn 4" in run("diff", "log.jsonl", "--turn", 4).error
+    assert "--turn is for an agent's log" in run("diff", "calls.jsonl", "--turn", 2).error
+
+
+def test_the_first_difference_names_what_was_removed(run):
+    shorter = on(3, "a", "b", "c")
+    del shorter["messages"][2]
+    write({"a.json": json.dumps(on(3, "a", "b", "c")), "b.json": json.dumps(shorter)})
+    assert "messages[2] (user), at byte 0: assistant was removed" in run("diff", "a.json", "b.json").out

@@ -159,3 +159,17 @@ def test_ctrl_c_leaves_the_old_file_and_no_draft(folder):
         process.send_signal(signal.SIGINT)
         assert (process.communicate()[1].strip(), process.returncode) == ("error: interrupted", 1)
     assert (sorted(os.listdir()), Path("out.jsonl").read_text()) == (["out.jsonl", "set.jsonl"], "old")
+
+
+def test_an_unknown_window_is_told_of_only_where_it_is_used(run):
+    write({"set.jsonl": lines([SHORT | {"model": "our-own"}] * 2)})
+    assert "window is not known" in run("pack", "--all", "set.jsonl").err
+    assert (
+        "window" not in run("pack", "--all", "set.jsonl", "--limit", 900).err + run("count", "--all", "set.jsonl").err
+    )
+
+
+def test_a_file_that_starts_wrongly_is_refused_with_a_way_on(run):
+    write({"set": b"// exported today\n" + lines([SHORT] * 2)})
+    assert "set does not start as one; `--format request`" in run("count", "--all", "set").error
+    assert "line 1, column 1: broken JSON" in run("count", "--all", "set", "--format", "request").error

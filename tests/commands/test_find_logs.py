@@ -9,6 +9,7 @@ import pytest
 import zstandard
 
 from tally_engine import analysis
+from tally_tui.commands.workers import workers
 from tally_tui.inputs.log_search import LogSearch
 from tests.engine.chat.log_writers import CONTEXT, codex, counted, lines, said, session
 from tests.support import AGENTS_HOMES, AS_SAVED, write
@@ -67,7 +68,8 @@ def test_each_agents_logs_are_listed_newest_first(run, home):
     heading, *rows = run("find-logs").out.splitlines()
     assert heading.split() == ["time", "agent", "project", "calls", "peak", "cost", "first", "prompt", "path"]
     assert " ".join(rows[0].split()[2:]) == f"claude-code shop 2 100,001 $0.06 Fix the cart. {logs[0]['path']}"
-    assert rows[2].split()[2:7] == ["codex", "parser", "1", "5,000", "<$0.01"]
+    assert rows[2].split()[2:7] == ["codex", "parser", "1", "5,000", "$0.01"]
+    assert "<$0.01  Name the release." in rows[1]
     assert all(run("count", log["path"]).status == 0 for log in logs)
 
 
@@ -172,3 +174,26 @@ def test_no_vocabulary_is_opened(home):
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert ROLLOUT in done.stderr
     assert "vocabularies" not in done.stderr
+
+
+def test_usage_that_is_missing_is_not_free(run):
+    log = session("Fix the cart.")
+    write({"a/points.jsonl": log.replace(b"100000", b"100000.0"), "b/one.jsonl": log.replace(b'"usage"', b'"x"', 1)})
+    write({"c/none.jsonl": log.replace(b'"usage"', b'"x"')})
+    assert column(run, "cost", "a") + column(run, "cost", "c") == [0.060006, None]
+    assert column(run, "calls_without_usage", "b") == [1]
+    assert "≥$0.03" in run("find-logs", "b").out
+
+
+def test_other_processes_give_the_same_list_even_if_they_die(folder, monkeypatch):
+    monkeypatch.setattr("tally_tui.inputs.log_search._BYTES_READ_ALONE", 0)
+    write({f"logs/{day}.jsonl": session(f"Day {day}.", day=day) for day in range(1, 9)} | {f"logs/{ROLLOUT}": "?\n"})
+
+    def listed(executor=None):
+        return list(iter(LogSearch([Path("logs")], executor).find_next, None))
+
+    assert len(alone := listed()) == 9
+    with workers(2) as executor:
+        assert listed(executor) == alone
+        executor.submit(os._exit, 1)
+        assert listed(executor) == alone

@@ -15,7 +15,7 @@ async def test_one_key_compares_a_call_with_the_one_before_and_arrows_walk_the_c
         assert "2 added · 1 changed" in terminal.text
         assert terminal.pane("#lines") == "- Today is 3 May. + Today is 4 May."
         await terminal.press("left")
-        assert "old  calls.jsonl · record 1" in terminal.text
+        assert "old  record 1" in terminal.text
         assert "continues the old one" in terminal.text
         await terminal.press("left")
         assert "No call comes before this one." in terminal.text

@@ -42,6 +42,8 @@ class Skim(NamedTuple):
     cost: Decimal | None
     #: The lines that could not be read, whose calls are not in the figures.
     damaged: int
+    #: The calls whose usage was not recorded, and so is not in the cost.
+    unbilled: int
 
 
 def skim_log(stream: BinaryIO, subagents: Iterable[BinaryIO] = ()) -> Skim:
@@ -69,6 +71,7 @@ def skim_log(stream: BinaryIO, subagents: Iterable[BinaryIO] = ()) -> Skim:
         max((turn.provider_tokens for turn in main.turns if turn.provider_tokens), default=None),
         bill.dollars,
         len(recording.damaged),
+        sum(not timeline._calls[turn - 1].charges for timeline, turn, _ in recording._calls),
     )
 
 

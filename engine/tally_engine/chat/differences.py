@@ -20,6 +20,8 @@ from tally_engine.verification.diff import FieldChange
 #: When one of these changes, Anthropic keeps the cached tools and system prompt, but no message.
 _SETTINGS_OF_MESSAGES = ("tool_choice", "thinking")
 _BLOCK = 4096
+#: The error of our estimate moves what a log does not explain by up to about this many tokens a call.
+_USUAL_DRIFT = 500
 
 
 class Edit(StrEnum):
@@ -275,7 +277,8 @@ def _shared(old: bytes, new: bytes) -> int:
 def _about_unlogged(*conversations: Conversation) -> Iterator[str]:
     old, new = (sum(row.overhead for row in each.segments[:2] if row.kind is Kind.UNLOGGED) for each in conversations)
     if old or new:
-        drift = f" The part of the bill that the log does not explain went from {old:,} to {new:,}." * (old != new)
+        drift = f" The part of the bill that the log does not explain went from {old:,} to {new:,}."
+        drift *= abs(new - old) > _USUAL_DRIFT
         yield f"A log lacks the system prompt and the tools, so they are taken to be the same.{drift}"
 
 

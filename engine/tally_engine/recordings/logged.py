@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from heapq import merge
 
@@ -9,7 +10,7 @@ from tally_engine.chat.conversation import Conversation
 from tally_engine.chat.logs.reader import Log, LoggedCall
 from tally_engine.chat.turns.timeline import Timeline
 from tally_engine.counting.cache import Progress
-from tally_engine.recordings.call import Call, Damaged
+from tally_engine.recordings.call import Call, Damaged, Usage
 from tally_engine.recordings.formats.format import time_of
 from tally_engine.recordings.recording import CallSummary, Recording
 
@@ -42,6 +43,11 @@ class LoggedRecording(Recording):
         number, timeline = self.number(record), self.timeline(record)
         earlier = (at for at in range(number - 1, 0, -1) if self._calls[at - 1].timeline is timeline)
         return next(earlier, number - 1) or None
+
+    def billing(self, record: int = -1) -> tuple[datetime | None, Usage | None]:
+        timeline, turn, timestamp = self._calls[self.number(record) - 1]
+        charges = timeline._calls[turn - 1].charges
+        return time_of(timestamp), charges[0].usage if charges else None
 
     def turn(self, record: int = -1) -> int:
         return self._calls[self.number(record) - 1].turn

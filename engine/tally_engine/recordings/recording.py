@@ -79,6 +79,10 @@ class Recording(ABC):
     def before(self, record: int = -1) -> int | None:
         """The call that this one continues or, if it continues none, the record before it. None for the first."""
 
+    @abstractmethod
+    def billing(self, record: int = -1) -> tuple[datetime | None, Usage | None]:
+        """The time and the usage that were recorded for one call. Nothing is counted."""
+
     def turn(self, record: int = -1) -> int:
         """Which turn of its timeline a call is."""
         return len(self.timeline(record).turns)

@@ -21,7 +21,7 @@ from tally_engine.errors import FormatError, InputError
 from tally_engine.memory import NO_MEMORY, Memory
 from tally_engine.reading.segment_list import check_segment_count
 from tally_engine.recordings import packing
-from tally_engine.recordings.call import Call, Damaged, Entry, Skipped
+from tally_engine.recordings.call import Call, Damaged, Entry, Skipped, Usage
 from tally_engine.recordings.continuing import Link, Linker
 from tally_engine.recordings.recording import CallSummary, Recording
 
@@ -225,3 +225,7 @@ class StoredRecording(Recording):
 
     def timeline(self, record: int = -1) -> Timeline:
         return self._store.timeline(self.number(record) - 1)
+
+    def billing(self, record: int = -1) -> tuple[datetime | None, Usage | None]:
+        call = self._store._calls[self.number(record) - 1].call
+        return call.time, call.usage

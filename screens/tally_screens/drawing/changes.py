@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from decimal import Decimal
 from itertools import takewhile
 from operator import eq
 
@@ -11,7 +10,7 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from tally_engine import chat
-from tally_engine.wording import plural
+from tally_engine.wording import dollars, duration, plural
 from tally_screens.drawing.columns import Cell, Column, Table, bar, digits, joined, line, plain
 from tally_screens.drawing.overview import table_lines
 from tally_screens.drawing.palette import Palette
@@ -32,6 +31,7 @@ def printed(old: Side, new: Side, diff: chat.RequestDiff, palette: Palette, widt
     yield from sides(old, new, diff, palette)
     yield Text()
     yield from verdict(diff, palette, width)
+    yield from recorded(old, new, diff, palette)
     yield from table_lines(difference_table(diff, palette, width), palette)
     if diff.caveats:
         yield Text()
@@ -41,7 +41,9 @@ def printed(old: Side, new: Side, diff: chat.RequestDiff, palette: Palette, widt
 def sides(old: Side, new: Side, diff: chat.RequestDiff, palette: Palette) -> Iterator[Text]:
     for word, side, tokens in (("old", old, diff.old_tokens), ("new", new, diff.new_tokens)):
         size = _about(side.conversation.counter.exact) + plural(tokens, "token")
-        facts = joined([side.path, side.place, side.conversation.model or "", size])
+        facts = joined(
+            [side.path * (old.path != new.path or not side.place), side.place, side.conversation.model or "", size]
+        )
         yield Text.assemble((f"{word}  ", palette.muted), facts)
 
 
@@ -58,6 +60,16 @@ def verdict(diff: chat.RequestDiff, palette: Palette, width: int) -> Iterator[Te
     if diff.first and not diff.continues:
         yield from _first_difference(diff.first, palette, width)
     yield from _behind(diff, palette)
+
+
+def recorded(old: Side, new: Side, diff: chat.RequestDiff, palette: Palette) -> Iterator[Text]:
+    """What the provider's cache really did, which the text alone cannot tell."""
+    if (usage := new.usage) is None or not usage.prompt:
+        return
+    is_later = old.time and new.time and old.time <= new.time and old.path == new.path
+    pause = f"{duration(new.time - old.time)} later, " if is_later and old.time and new.time else ""
+    words = f"As recorded: {pause}the provider read {usage.cache_read:,} of {usage.prompt:,} tokens from its cache."
+    yield Text(words, palette.warning if 2 * usage.cache_read < diff.shared else "")
 
 
 def shared_bar(diff: chat.RequestDiff, palette: Palette, width: int) -> Text:
@@ -114,7 +126,8 @@ def changed_lines(difference: chat.Difference, palette: Palette) -> list[Text]:
 
 def _first_difference(first: chat.Difference, palette: Palette, width: int) -> Iterator[Text]:
     place = f"{first.id} ({first.piece.role}), at byte {first.offset:,}"
-    cause = first.note or ("" if first.edit is chat.Edit.CHANGED else f"a segment was {first.edit}")
+    subject = first.old.role if first.old and first.edit is chat.Edit.REMOVED else "a segment"
+    cause = first.note or ("" if first.edit is chat.Edit.CHANGED else f"{subject} was {first.edit}")
     yield joined([Text("First difference:", "bold"), place + (f": {cause}" if cause else "")], " ")
     room = max(12, (width - 6) // 2)
     before, *afters = first.excerpt(room + 1)
@@ -140,7 +153,8 @@ def _behind(diff: chat.RequestDiff, palette: Palette) -> Iterator[Text]:
     if cost is None:
         yield Text("Their price is unknown.", palette.muted)
     elif diff.behind:
-        yield Text(f"They cost {about}{_dollars(cost.uncached)}, against {about}{_dollars(cost.cached)} from a cache.")
+        uncached, cached = (dollars(amount, beside=cost.uncached) for amount in cost)
+        yield Text(f"They cost {about}{uncached}, against {about}{cached} from a cache.".replace("≈<", "<"))
 
 
 def _glimpse(row: chat.Difference, palette: Palette, room: int) -> Text:
@@ -205,7 +219,3 @@ def _style(edit: chat.Edit, palette: Palette) -> str:
 
 def _about(is_exact: bool) -> str:
     return "" if is_exact else "≈"
-
-
-def _dollars(amount: Decimal) -> str:
-    return f"${amount:,.4f}" if amount >= Decimal("0.001") else f"${amount:.6f}"

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from rich.text import Text
 
-from tally_engine.wording import plural
+from tally_engine.wording import dollars, plural
 from tally_screens.drawing.columns import Cell, Column, Table, fitted, joined, line, plain
 from tally_screens.drawing.palette import Palette
 from tally_screens.model.logs import FoundLog, project_name
@@ -29,7 +29,7 @@ def row(log: FoundLog, palette: Palette, width: int) -> Text:
         plain(project_name(log), palette.accent),
         unknown if log.calls is None else f"{log.calls:,}",
         unknown if log.peak is None else f"{log.peak:,}",
-        Text("unknown", palette.muted) if log.cost is None else _dollars(log.cost, is_whole=not log.damaged_lines),
+        Text(_cost(log), palette.muted if log.cost is None else ""),
         plain(f"✗ {log.error}", palette.bad) if log.error else log.prompt,
     ]
     return fitted(line(_columns(width), cells), width)
@@ -51,6 +51,8 @@ def details(log: FoundLog | None, palette: Palette, width: int) -> list[Text]:
 def _facts(log: FoundLog, palette: Palette) -> Iterator[Cell]:
     if log.damaged_lines:
         yield Text(f"{plural(log.damaged_lines, 'damaged line')} left out", palette.warning)
+    if log.calls_without_usage:
+        yield Text(f"{plural(log.calls_without_usage, 'call')} without usage", palette.warning)
     yield from (log.agent or "", log.project or "")
     if log.subagent_logs:
         yield f"with {plural(log.subagent_logs, 'subagent log')}"
@@ -79,8 +81,7 @@ def _clock(time: datetime, *, is_wide: bool) -> str:
     return f"{time:%m-%d %H:%M}" if time.year == datetime.now().astimezone().year else f"{time:%Y-%m-%d}"
 
 
-def _dollars(amount: Decimal, *, is_whole: bool) -> str:
-    """A cost that is not zero never looks like it."""
-    if not is_whole:
-        return f"≥${amount - amount % _CENT:.2f}"
-    return "<$0.01" if 0 < amount < _CENT else f"${amount:.2f}"
+def _cost(log: FoundLog) -> str:
+    if log.cost is not None and (log.damaged_lines or log.calls_without_usage):
+        return f"≥${log.cost - log.cost % _CENT:.2f}"
+    return dollars(log.cost, beside=1)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rich.text import Text
 
 from tally_engine.analysis import Bill, BillLine, CachedTurn, Cause, Finding, Miss, Place, Room, Summary, ToolUse
-from tally_engine.wording import dollars, plural
+from tally_engine.wording import dollars, duration, plural
 from tally_screens.drawing.columns import Cell, Column, Table, bar, digits, joined, line, plain
 from tally_screens.drawing.palette import Palette
 
@@ -235,7 +235,7 @@ def miss_table(summary: Summary, palette: Palette) -> Table:
 def cause_of(miss: Miss | CachedTurn) -> str:
     match miss.cause:
         case Cause.IDLE:
-            return f"idle for {_span(timedelta(seconds=miss.pause or 0))}"
+            return f"idle for {duration(timedelta(seconds=miss.pause or 0))}"
         case Cause.PREFIX if miss.role == "not-in-the-log":
             return "the prefix changed in what the log lacks"
         case Cause.PREFIX:
@@ -290,8 +290,3 @@ def call_table(summary: Summary, palette: Palette) -> Table:
 
 def _line_of(bill: Bill) -> BillLine:
     return BillLine(bill.calls, bill.usage, bill.cost)
-
-
-def _span(time: timedelta) -> str:
-    hours, minutes = divmod(time // timedelta(minutes=1), 60)
-    return plural(time.days, "day") if time.days > 1 else f"{hours} h {minutes} min" if hours else f"{minutes} min"

@@ -1,11 +1,12 @@
 """Two calls that are compared by their text."""
 
+from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from tally_screens.model.conversation import ConversationState
 
 if TYPE_CHECKING:
-    from tally_engine import chat
+    from tally_engine import chat, recordings
 
 
 class Side(NamedTuple):
@@ -14,13 +15,19 @@ class Side(NamedTuple):
     #: Where it stands among the other calls of its file, if there are any.
     record: int | None = None
     turn: int | None = None
+    #: As recorded.
+    time: datetime | None = None
+    usage: "recordings.Usage | None" = None
 
     @staticmethod
     def of(path: str, state: ConversationState) -> "Side":
         assert state.conversation is not None
         if state.turn and not (state.log and state.record):
-            return Side(path, state.conversation, turn=state.turn)
-        return Side(path, state.conversation, state.record if state.records > 1 else None)
+            return _of_turn(path, state, state.turn, state.conversation)
+        record = state.record or (record_of_turn(state, len(state.timeline().turns)) if state.log else None)
+        return Side(
+            path, state.conversation, state.record if state.records > 1 else None, None, *_billing(state, record)
+        )
 
     @property
     def place(self) -> str:
@@ -34,8 +41,24 @@ def with_the_one_before(path: str, state: ConversationState) -> tuple[Side | Non
     if state.log or state.turn:
         timeline = state.timeline()
         turn = state.turn or len(timeline.turns)
-        old = Side(path, timeline.conversation(turn - 1), turn=turn - 1) if turn > 1 else None
-        return old, Side(path, state.conversation, turn=turn)
+        old = _of_turn(path, state, turn - 1, timeline.conversation(turn - 1)) if turn > 1 else None
+        return old, _of_turn(path, state, turn, state.conversation)
     before = state.recording.before(state.record or -1)
-    old = Side(path, state.recording.conversation(before), before) if before else None
+    old = Side(path, state.recording.conversation(before), before, None, *_billing(state, before)) if before else None
     return old, Side.of(path, state)
+
+
+def record_of_turn(state: ConversationState, turn: int) -> int | None:
+    """In a log, where the calls of subagents are records too."""
+    if not (state.log and (recording := state.recording)):
+        return None
+    place, records = (state.timeline(), turn), range(turn, recording.size + 1) if turn else ()
+    return next((record for record in records if (recording.timeline(record), recording.turn(record)) == place), None)
+
+
+def _of_turn(path: str, state: ConversationState, turn: int, conversation: "chat.Conversation") -> Side:
+    return Side(path, conversation, None, turn, *_billing(state, record_of_turn(state, turn)))
+
+
+def _billing(state: ConversationState, record: int | None) -> "tuple[datetime | None, recordings.Usage | None]":
+    return state.recording.billing(record) if state.recording and record else (None, None)

@@ -22,6 +22,7 @@ class FoundLog(NamedTuple):
     cost: Decimal | None = None
     subagent_logs: int = 0
     damaged_lines: int = 0
+    calls_without_usage: int = 0
     #: Why it has no figures.
     error: str | None = None
 

@@ -54,7 +54,13 @@ def usage_of(told: dict[str, Any]) -> Usage | None:
 
 def count_in(told: object, key: str) -> int:
     """A figure of a usage object. One that is missing or no count is 0."""
-    value = told.get(key) if isinstance(told, dict) else None
+    return _count(told.get(key) if isinstance(told, dict) else None)
+
+
+def _count(value: object) -> int:
+    """Many writers give 100 as 100.0."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
     return value if type(value) is int and value > 0 else 0
 
 
@@ -62,9 +68,9 @@ def _flat(told: dict[str, Any]) -> dict[str, int]:
     """The counts, with those of the input's details, under names that are the same in snake and camel case."""
     details = (told.get(key) for key in ("prompt_tokens_details", "input_tokens_details"))
     return {
-        str(key).replace("_", "").lower(): value
+        str(key).replace("_", "").lower(): count
         for table in (*details, told)
         if isinstance(table, dict)
         for key, value in table.items()
-        if type(value) is int and value > 0
+        if (count := _count(value))
     }
