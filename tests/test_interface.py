@@ -19,6 +19,7 @@ from tally_tui.commands import tally
 RELEASED = Path(__file__).with_name("interface.txt")
 PACKAGES = (
     "tally_engine",
+    "tally_engine.analysis",
     "tally_engine.chat",
     "tally_engine.recordings",
     "tally_engine.wire",

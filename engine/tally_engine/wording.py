@@ -20,11 +20,11 @@ def plural(number: int, noun: str) -> str:
 
 
 def dollars(amount: "Decimal | float | None", unknown: str = "unknown", beside: "Decimal | float | None" = None) -> str:
-    """To the cent, or more finely if it is small, and so is the sum that it stands `beside`. Only nothing is zero."""
+    """To the cent, or more finely if it is small or stands `beside` a sum below a dollar. Only nothing is zero."""
     if amount is None:
         return unknown
     size = abs(float(amount))
-    places = 4 if 0 < max(size, float(beside or 0) / 10) < 0.1 else 2
+    places = 4 if size and (beside or 10 * size) < 1 else 2
     if size and not round(size, places):
         return f"<${10**-places:.{places}f}"
     return f"{'-' * (amount < 0)}${size:,.{places}f}"

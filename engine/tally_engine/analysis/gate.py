@@ -50,8 +50,12 @@ class Threshold:
         return cls(side, figure, _number(value.removeprefix("$")) if unit == "dollars" else parse_tokens(value))
 
     def __str__(self) -> str:
-        value = FIGURES["needed-next" if self.of_calls else self.figure].text(self.value)
-        return f"{self.figure} at {'least' if self.side == 'min' else 'most'} {value}"
+        return f"{self.figure} {self._bound}"
+
+    @property
+    def _bound(self) -> str:
+        value = f"{self.value:.1%} of the calls" if self.of_calls else FIGURES[self.figure].text(self.value)
+        return f"at {'least' if self.side == 'min' else 'most'} {value}"
 
     def is_met(self, score: Score) -> bool:
         """A figure that is not known meets no threshold."""
@@ -97,7 +101,7 @@ class Gate:
             return [*failures, f"the stored result is of {stored}, and this one of {evaluation.calls:,}"]
         for name, score in evaluation.policies.items():
             earlier = self._regressions(name, score, is_alone=len(evaluation.policies) == 1)
-            missed = (_missed(threshold, score, f"wanted {threshold}") for threshold in self.thresholds)
+            missed = (_missed(threshold, score, f"must be {threshold._bound}") for threshold in self.thresholds)
             failures += [f"{name}: {failure}" for failure in (*self._offences(score), *missed, *earlier) if failure]
         return failures
 
@@ -121,7 +125,7 @@ class Gate:
         for figure, side in _COMPARED.items():
             if (was := earlier[figure.replace("-", "_")]) is not None:
                 bound = was * (1 + self.tolerance if side == "max" else 1 - self.tolerance)
-                wanted = f"the stored result has {FIGURES[figure].text(was)}"
+                wanted = f"was {FIGURES[figure].text(was)} in the stored result"
                 yield _missed(Threshold(side, figure, bound), score, wanted)
 
 
@@ -149,7 +153,7 @@ def _missed(threshold: Threshold, score: Score, wanted: str) -> str | None:
     name, figure = threshold.figure, FIGURES[threshold.figure]
     if (found := figure.of(score)) is None:
         why = "a model's price is not known" if name == "cost" else "no call shows it"
-        return f"{name} cannot be checked, since {why}; {wanted}"
+        return f"{name} cannot be checked, since {why}"
     where = ""
     if name in _OF_SIZE and score.largest:
         where = f"; the largest call is {score.largest[1]}"

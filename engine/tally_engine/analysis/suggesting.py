@@ -24,6 +24,7 @@ _FIRST_LIMITS, _NEAR_LIMITS = (1, 0.5, 0.25, 0.125), (0.6, 0.8, 1.25, 1.6)
 _STEPS = 1, "10%", "25%", "50%"
 _AGES, _FACTORS = (1, 2, 5, 10), (0.5, 2)
 _ROUNDS = 5
+_ABOUT_THE_SAME = 1.01
 SUGGESTED = "suggested"
 
 
@@ -99,12 +100,13 @@ class _Search:
                 self._trials[policy] = _Trial(base, policy, score)
 
     def best(self) -> _Trial:
-        """Of equals, the one that was tried first, which is the plainest."""
+        """Of those that cost about the least, the one that was tried first, which is the plainest."""
         passing = [trial for trial in self._trials.values() if not self._failures(trial)]
         if not passing:
             nearest = min(map(self._failures, self._trials.values()), key=len, default=["none could be tried"])
             raise InputError(f"none of {len(self._trials):,} policies passes; the nearest: {nearest[0]}")
-        return min(passing, key=lambda trial: (trial.score.bill.dollars or 0, trial.score.tokens))
+        costs = [float(trial.score.bill.dollars or trial.score.tokens) for trial in passing]
+        return next(trial for trial, cost in zip(passing, costs, strict=True) if cost <= min(costs) * _ABOUT_THE_SAME)
 
     def finish(self) -> Suggestion:
         best = self.best()

@@ -93,7 +93,7 @@ def caveats(evaluation: Evaluation) -> Iterator[str]:
         off = simulated.dollars / recorded.dollars - 1
         yield f"The recorded usage cost {dollars(recorded.dollars)}. Simulated untrimmed, it is {off:+.1%} off."
     elif recorded.calls < simulated.calls:
-        yield f"{_some(simulated.calls - recorded.calls, calls)} no recorded usage, so the cost lacks that output."
+        yield f"The cost lacks the output of {_some(simulated.calls - recorded.calls, calls)}: no usage was recorded."
     for model in simulated.unpriced:
         yield (
             f"The price of {model} is not known." if model else "Some calls name no model; --model gives them a price."
@@ -101,9 +101,9 @@ def caveats(evaluation: Evaluation) -> Iterator[str]:
     if any(score.fates[Fate.IMPOSSIBLE] for score in evaluation.policies.values()):
         yield "A call that cannot fit is priced and sized whole, and counts as keeping nothing."
     if evaluation.untimed:
-        yield f"{_some(evaluation.untimed, calls)} no time, so the cache never expires there."
+        yield f"No time was recorded for {_some(evaluation.untimed, calls)}, so the cache never expires there."
     if evaluation.estimated:
-        yield f"{_some(evaluation.estimated, calls)} an estimated count."
+        yield f"The tokens of {_some(evaluation.estimated, calls)} are estimates."
     if evaluation.partly_logged:
         yield (
             "A log lacks part of each call, such as the agent's instructions and tools. That part is pinned, and "
@@ -113,4 +113,4 @@ def caveats(evaluation: Evaluation) -> Iterator[str]:
 
 
 def _some(number: int, calls: int) -> str:
-    return "Every call has" if number == calls else f"{plural(number, 'call')} {'has' if number == 1 else 'have'}"
+    return "these calls" if number == calls else plural(number, "call")

@@ -1,0 +1,172 @@
+"""`summary` and `eval`."""
+
+import gzip
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tally_engine import Policy
+from tests.engine.analysis.runs import Run, chats, gpt_request, words
+from tests.engine.chat.log_writers import lines
+from tests.support import AS_SAVED, write
+
+LOG = bytes(Run().call(20_000, 0).call(1000, 20_000).call(21_100, 0, after=600))
+SMALL, LARGE = gpt_request("Hi"), gpt_request(words(500), words(500, "b"), "So?")
+
+
+def test_a_logs_summary_has_its_own_sums(run):
+    side = Run(isSidechain=True, agentId="x").call(5000, 0)
+    write({"logs/s.jsonl": LOG, "logs/s/subagents/agent-x.jsonl": bytes(side), "logs/notes.txt": "Hello"})
+    found = run("summary", "logs/s.jsonl", "--json").json
+    assert (found["calls"], found["peak"], found["cost"]) == (3, 21_110, 0.168465)
+    assert found["usage"] == {"input": 30, "cache_write": 42_100, "cache_read": 20_000, "output": 300}
+    assert (found["subagents"]["calls"], found["subagents"]["usage"]["cache_write"]) == (1, 5000)
+    assert [(miss["turn"], miss["cause"]) for miss in found["cache_misses"]] == [(3, "idle")]
+    assert found["tools"] == [{"name": "Read", "server": None, "tokens": None, "calls": 3}]
+    assert [finding["kind"] for finding in found["findings"]] == ["cache-lifetime"]
+    whole = run("summary", "logs", "logs/s.jsonl", "--json")
+    assert whole.json == found
+    assert "skipped 1 file without calls, such as logs/notes.txt" in whole.err
+    text = run("summary", "logs/s.jsonl").out
+    assert all(words in text for words in ("$0.19 as recorded", "idle for 10 min", "subagents: claude-sonnet-4-5"))
+
+
+@pytest.mark.parametrize("saved", [*AS_SAVED.values(), None], ids=[*AS_SAVED, "gzip"])
+@pytest.mark.parametrize("content", [LOG, chats(2, 2)], ids=["log", "requests"])
+def test_files_as_people_save_them_give_the_same(run, content, saved):
+    def results():
+        return [run(*words, "in", "--json").json for words in (["summary"], ["eval", "--limit=500", "--policy=chat"])]
+
+    write({"in/a": content})
+    clean = results()
+    write({"in/a": saved(content.decode()) if saved else gzip.compress(content)})
+    assert results() == clean
+
+
+def test_standard_input_is_read(run):
+    assert run("summary", "-", "--json", stdin=LOG).json["calls"] == 3
+    worst = run("eval", "-", "--limit=100", "--json", stdin=lines([LARGE])).json["policies"]["agent"]["worst"]
+    assert [call["command"] for call in worst] == [None]
+
+
+def test_simulated_figures_never_stand_where_recorded_ones_do(run):
+    write({"r.json": json.dumps(LARGE), "u.json": json.dumps(LARGE | {"model": "unheard-of"})})
+    found = run("summary", "r.json", "--json").json
+    assert (found["calls"], found["cost"], found["usage"]) == (1, None, None)
+    assert found["simulated"]["cost"] == pytest.approx(found["peak"] * 2.5e-6)
+    assert "$0" not in run("summary", "u.json").out
+    assert "cost cannot be checked" in run("eval", "u.json", "--max", "cost=100").error
+
+
+def test_a_folder_of_texts_is_summarized_by_folder(run):
+    write({"docs/a/one.md": words(99), "docs/a/two.md": words(49), "docs/three.md": words(9)})
+    found = run("summary", "docs", "--json").json
+    (docs,) = found["room"]
+    assert (found["calls"], found["peak"]) == (0, int(run("count", "docs").out.split()[-1]))
+    assert [(part["name"], len(part["parts"])) for part in docs["parts"]] == [("a/", 2), ("three.md", 0)]
+
+
+def test_users_text_stays_text(run):
+    write({"log.jsonl": bytes(Run().call(9000, 0, file="\x1b[2J[red]x").call(9000, 9000, result=words(9000)))})
+    printed = run("summary", "log.jsonl", "--all").out
+    assert "\x1b" not in printed
+    assert "[red]x" in printed
+
+
+@pytest.mark.parametrize("name", ["summary", "eval"])
+def test_a_path_of_the_commands_name_is_opened_unless_an_input_follows(run, name):
+    write({name: "Hello", "r.json": json.dumps(SMALL)})
+    assert "is taken as the path" in run(name, "--window", 100).err
+    assert run(name, "r.json", "--json").json["calls"] == 1
+
+
+def test_the_command_of_a_worst_call_opens_that_fit(run):
+    write({"my calls.jsonl": lines([SMALL, LARGE])})
+    found = run("eval", "my calls.jsonl", "--policy=chat", "--limit=300", "--without=system", "--json").json
+    (call,) = found["policies"]["chat"]["worst"]
+    _, _, *words = shlex.split(call["command"])
+    assert (call["record"], run("fit", *words, "--json").json["used"]) == (2, call["sent"])
+
+
+@pytest.mark.parametrize(
+    ("flags", "failure"),
+    [
+        ("--limit 2000 --fail-on drop --fail-on cut --fail-on overflow --require user", None),
+        ("--limit 300 --fail-on overflow --require system", None),
+        ("--limit 300 --truncate none --fail-on drop", "in/b.jsonl, record 2: drop: dropped #2 user"),
+        ("--limit 800 --fail-on cut", "in/b.jsonl, record 2: cut: cut #2 user"),
+        ("--limit 5 --fail-on overflow", "in/a.json, record 1: overflow"),
+        ("--limit 300 --require assistant", "in/b.jsonl, record 2: require assistant"),
+        ("--limit 2000 --require asistant", "asistant is required, but no call has it"),
+        ("--limit 300 --max p95=300 --max impossible=0 --min whole=2 --max cost=0.01", None),
+        ("--limit 300 --min whole=90%", "whole is 2, but must be at least 90.0% of the calls"),
+        ("--limit 2000 --max largest=999", "the largest call is in/b.jsonl, record 2"),
+        ("--limit 2000 --min needed-next=1%", "needed-next cannot be checked"),
+    ],
+)
+def test_the_gate_judges_the_policy_and_names_the_call(run, flags, failure):
+    write({"in/a.json": json.dumps(SMALL), "in/b.jsonl": lines([SMALL, LARGE])})
+    outcome = run("eval", "in", *flags.split())
+    assert failure in outcome.error if failure else outcome.status == 0
+
+
+def test_a_gate_fails_on_what_it_could_not_check(run):
+    write({"none/notes.txt": "Hello", "some/a.json": json.dumps(SMALL), "some/b.json": json.dumps(SMALL)[:-9]})
+    assert "no call was found" in run("eval", "none").error
+    assert "some/b.json, record 1 cannot be read" in run("eval", "some", "--fail-on=overflow").error
+    assert "skipped some/b.json" in run("eval", "some").err
+    assert "no request, recording or log" in run("eval", "none/notes.txt").error
+
+
+def test_a_stored_result_is_a_bar_that_may_not_fall(run):
+    write({"calls.jsonl": chats(2, 4), "more.jsonl": chats(2, 5), "p.toml": "limit = 900", "other.json": "[1]"})
+    write({"before.json": run("eval", "calls.jsonl", "--policy=p.toml", "--json").out})
+    gate = "--policy=p.toml", "--against=before.json"
+    assert run("eval", "calls.jsonl", *gate).status == 0
+    assert (
+        "in the stored result; the worst call is calls.jsonl" in run("eval", "calls.jsonl", *gate, "--limit=500").error
+    )
+    assert "cost is" in run("eval", "calls.jsonl", *gate, "--limit=1000").error
+    assert run("eval", "calls.jsonl", *gate, "--limit=1000", "--tolerance=10%").status == 0
+    assert "of 8 calls, and this one of 10" in run("eval", "more.jsonl", *gate).error
+    assert "other.json: this is not what" in run("eval", "calls.jsonl", "--against=other.json").error
+
+
+def test_a_suggestion_is_a_policy_file_that_gives_its_figures(run):
+    write({"calls.jsonl": chats(4, 6)})
+    flags = "calls.jsonl", "--suggest", "--policy=chat", "--min=prompts-kept=60%"
+    found = run("eval", *flags, "-o", "p.toml", "--json").json
+    assert Path("p.toml").read_text() == found["policy"] == run("eval", *flags).out
+    assert Policy.load("p.toml").limit
+    again = run("eval", "calls.jsonl", "--policy=p.toml", "--json").json["policies"]["p.toml"]
+    assert again["tokens"] == sum(found[half]["policies"]["suggested"]["tokens"] for half in ("chosen_on", "held_out"))
+    assert "none of" in run("eval", *flags, "--max=tokens=1").error
+    assert "input" in run("eval", *flags, "-o", "calls.jsonl").error
+
+
+def test_any_number_of_jobs_gives_the_same_bytes(folder):
+    write({"calls.jsonl": chats(400, 3, 20), "log.jsonl": LOG})
+    command = [sys.executable, "-m", "tally_tui", "eval", ".", "--policy=chat", "--limit=100", "--json", "--jobs"]
+    one, three = (subprocess.check_output([*command, jobs]) for jobs in "13")
+    assert one == three
+    assert json.loads(one)["calls"] == 1203
+
+
+def test_ctrl_c_ends_every_process_without_a_traceback(folder):
+    write({"calls.jsonl": chats(6000, 3, 20)})
+    command = [sys.executable, "-m", "tally_tui", "eval", "calls.jsonl", "--limit=100", "--jobs=2"]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True)
+    children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+    while process.poll() is None and len(children.read_text().split()) < 2:
+        time.sleep(0.01)
+    os.killpg(process.pid, signal.SIGINT)
+    # The pipes close only when the workers have gone too.
+    out, err = process.communicate(timeout=30)
+    assert (process.returncode, out, err.strip()) == (1, b"", b"error: interrupted")

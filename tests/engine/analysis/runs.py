@@ -1,0 +1,69 @@
+"""Logs and recordings whose bills can be worked out by hand."""
+
+from datetime import UTC, datetime, timedelta
+
+from tests.engine.chat.log_writers import ClaudeLog, lines, text, tool_use
+from tests.engine.recordings.files import har_entry, har_of
+
+#: $3 a million for input, $3.75 and $6 for cache writes, $0.30 for reads and $15 for output.
+SONNET = "claude-sonnet-4-5"
+_START = datetime(2026, 3, 1, 12, tzinfo=UTC)
+
+
+def at(seconds):
+    return (_START + timedelta(seconds=seconds)).isoformat().replace("+00:00", "Z")
+
+
+def words(number, seed="a"):
+    """About so many tokens, and different for each seed."""
+    return f"{seed}:" + " word" * number
+
+
+class Run(ClaudeLog):
+    """A Claude Code log in which every reply reads a file."""
+
+    def __init__(self, **fields):
+        super().__init__()
+        self.fields, self.seconds, self.calls = fields | {"cwd": "/shop"}, 0, 0
+        self.user("Mend the build.", timestamp=at(0), **self.fields)
+
+    def call(self, write, read, *, after=10, model=SONNET, file="a.py", result=None, hour=False, output=100):
+        self.seconds, self.calls = self.seconds + after, self.calls + 1
+        name, fields = f"{self.fields.get('agentId', '')}{self.calls}", self.fields | {"timestamp": at(self.seconds)}
+        usage = {
+            "input_tokens": 10,
+            "cache_creation_input_tokens": write,
+            "cache_read_input_tokens": read,
+            "cache_creation": {f"ephemeral_{'1h' if hour else '5m'}_input_tokens": write},
+            "output_tokens": output,
+        }
+        # As in real logs, each block of a reply is a record that repeats the usage.
+        for block in (text("Reading."), tool_use(f"c{name}", file_path=f"/shop/{file}")):
+            message = {"id": f"m{name}", "role": "assistant", "model": model, "content": [block], "usage": usage}
+            self.add("assistant", message=message, **fields)
+        self.result(f"c{name}", result or words(50, name), **fields)
+        return self
+
+
+def claude_request(*texts, system=None, mark=None, **fields):
+    """`mark` is the breakpoint of the last message."""
+    messages = [{"role": ("user", "assistant")[n % 2], "content": [text(each)]} for n, each in enumerate(texts)]
+    messages[-1]["content"][0] |= {"cache_control": mark} if mark else {}
+    return {"model": SONNET, "max_tokens": 100, "messages": messages} | ({"system": system} if system else {}) | fields
+
+
+def gpt_request(*texts, system="Be brief.", model="gpt-4o", **fields):
+    messages = [{"role": ("user", "assistant")[n % 2], "content": each} for n, each in enumerate(texts)]
+    return {"model": model, "messages": [{"role": "system", "content": system}, *messages]} | fields
+
+
+def timed(*calls):
+    """A HAR file of `(seconds, request)`, each perhaps with the usage that it was billed."""
+    url = "https://api.example.test/v1/messages"
+    return har_of(*(har_entry(c[1], {"usage": c[2]} if c[2:] else {}, url, time=at(c[0])) for c in calls))
+
+
+def chats(conversations, turns, size=200):
+    """Lines of requests, in which the conversations take turns."""
+    texts = [[words(size, f"{chat}.{n}") for n in range(2 * turns)] for chat in range(conversations)]
+    return lines(gpt_request(*each[: 2 * turn + 1]) for turn in range(turns) for each in texts)

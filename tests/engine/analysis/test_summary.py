@@ -1,0 +1,169 @@
+import gzip
+import json
+import pickle
+from decimal import Decimal
+
+import pytest
+
+from tally_engine import Policy, chat
+from tally_engine.analysis import Cause, Source, evaluate, summarize
+from tally_engine.recordings import read_recording
+from tests.engine.analysis.runs import SONNET, Run, claude_request, gpt_request, timed, words
+from tests.engine.chat.log_writers import CONTEXT, codex, lines, said
+from tests.support import SAMPLES
+
+ON_CALL = SAMPLES / "on-call/calls.jsonl"
+
+
+def summary_of(content, **options):
+    return summarize(Source(bytes(content), **options))
+
+
+def part(rooms, *names):
+    room = next(room for room in rooms if room.name == names[0])
+    return part(room.parts, *names[1:]) if names[1:] else room
+
+
+def test_the_bill_counts_each_reply_once_and_at_each_rate():
+    summary = summary_of(Run().call(20_000, 0).call(1000, 20_000).call(2000, 21_000, hour=True))
+    assert summary.bill.usage == (30, 23_000, 41_000, 300)
+    assert summary.bill.cost[:4] == tuple(map(Decimal, ("0.00009", "0.09075", "0.0123", "0.0045")))
+    assert [call.cost.total for call in summary.calls] == list(map(Decimal, ("0.07653", "0.01128", "0.01983")))
+    assert (summary.peak.tokens, summary.peak.turn) == (23_010, 3)
+
+
+def test_subagents_are_billed_apart():
+    side = Run(isSidechain=True, agentId="x").call(5000, 0, model="claude-haiku-4-5")
+    summary = summary_of(Run().call(20_000, 0), subagents=[bytes(side)])
+    assert (summary.bill.usage.prompt, summary.subagents_bill.usage.prompt) == (20_010, 5010)
+    assert summary.subagents_bill.dollars == Decimal("0.00676")
+    assert (len(summary.main_calls), part(summary.room, "subagents").carried) == (1, 5010)
+
+
+def test_an_unknown_price_is_not_zero():
+    summary = summary_of(Run().call(20_000, 0).call(1000, 20_000, model="unheard-of"))
+    assert (summary.bill.dollars, summary.bill.at_least) == (None, Decimal("0.07653"))
+    assert summary.calls[1].cost is None
+    assert {room.cost for room in summary.room} == {None}
+
+
+def test_codex_counts_cached_tokens_inside_its_input():
+    def billed(total):
+        usage = {"input_tokens": 5000, "cached_input_tokens": 3000, "output_tokens": 70, "reasoning_output_tokens": 50}
+        info = {"last_token_usage": usage, "total_token_usage": {name: total * n for name, n in usage.items()}}
+        return codex("event_msg", type="token_count", info=info)
+
+    turn = [said("user", "Go."), said("assistant", "Done.")]
+    log = lines([codex("session_meta", id="s"), CONTEXT, *turn, billed(1), billed(1), *turn, billed(2)])
+    assert summary_of(log).bill.usage == (4000, 0, 6000, 140)
+
+
+def test_gemini_bills_thoughts_as_output():
+    tokens = {"input": 5000, "cached": 3000, "output": 70, "thoughts": 50, "tool": 0, "total": 5120}
+    messages = [
+        {"id": "1", "type": "user", "content": "Go."},
+        {"id": "2", "type": "gemini", "content": "Done.", "model": "gemini-2.5-pro", "tokens": tokens},
+    ]
+    log = json.dumps({"sessionId": "s", "projectHash": "p", "messages": messages}).encode()
+    assert summary_of(log).bill.usage == (2000, 0, 3000, 120)
+
+
+def test_the_room_adds_up_to_the_input_and_its_cost():
+    run = Run().call(20_000, 0, file="big.py", result=words(3000)).call(4000, 20_000).call(200, 24_000)
+    summary = summary_of(run.call(24_400, 0, after=900))
+    assert sum(room.carried for room in summary.room) == pytest.approx(summary.bill.usage.prompt, abs=5)
+    assert sum(room.cost for room in summary.room) == pytest.approx(float(summary.bill.cost.prompt))
+    big = part(summary.room, "tool-result", "Read", "big.py")
+    # It was written, read, and written again.
+    assert (big.carried, big.place.record) == (3 * big.size, 2)
+    assert big.cost == pytest.approx(big.size * (3.75 + 0.3 + 3.75) / 1e6, rel=0.01)
+
+
+def test_each_miss_has_its_turn_cost_and_cause():
+    run = Run().call(20_000, 0).call(100, 20_000, after=280).call(20_200, 0, after=400).call(100, 20_200)
+    run.call(20_400, 0, model="claude-opus-4-5").compact("So far, nothing.")
+    misses = summary_of(run.call(9000, 0, model="claude-opus-4-5")).misses
+    assert [(miss.turn, miss.cause) for miss in misses] == [(3, Cause.IDLE), (5, Cause.MODEL), (6, Cause.COMPACTION)]
+    assert (misses[0].pause, misses[0].tokens) == (400, 20_110)
+    assert misses[0].cost == 20_110 * Decimal("3.45") / 10**6
+
+
+def test_a_pause_within_an_hours_lifetime_is_no_cause():
+    (miss,) = summary_of(Run().call(20_000, 0, hour=True).call(20_100, 0, after=900, hour=True)).misses
+    assert miss.cause is not Cause.IDLE
+
+
+def test_a_changed_prefix_is_named_and_its_saving_replayed():
+    def call(turn):
+        texts = [words(3000, n) for n in range(2 * turn + 1)]
+        request = claude_request(*texts, system=f"It is 12:0{turn}.", mark={"type": "ephemeral"})
+        return turn, request, {"input_tokens": 1, "cache_creation_input_tokens": chat.read_request(request).tokens}
+
+    summary = summary_of(timed(*map(call, range(3))))
+    assert [(miss.cause, miss.segment) for miss in summary.misses] == [(Cause.PREFIX, "system")] * 2
+    (finding,) = summary.findings
+    assert (finding.kind, finding.segment) == ("changing-prefix", "system")
+    assert finding.saving == pytest.approx(sum(miss.cost for miss in summary.misses), rel=Decimal("0.01"))
+
+
+def test_a_request_has_a_simulated_bill_and_no_recorded_one():
+    summary = summary_of(json.dumps(gpt_request(words(1000))).encode())
+    assert not summary.is_recorded
+    assert (summary.bill.dollars, summary.misses) == (None, [])
+    assert summary.simulated.dollars == summary.peak.tokens * Decimal("2.5") / 10**6
+
+
+def test_a_tool_call_counts_once_however_many_requests_repeat_it():
+    tools = {tool.name: tool for tool in summarize(ON_CALL).tools}
+    assert (tools["edit_file"].calls, tools["read_file"].calls) == (6, 12)
+    assert [tool.server for tool in tools.values() if not tool.calls] == ["calendar"] * 3
+
+
+def test_a_findings_rule_saves_what_it_says():
+    (finding,) = summarize(ON_CALL).findings
+    result = evaluate(ON_CALL, {"rule": Policy(rules=finding.rules)})
+    assert result.untrimmed.bill.dollars - result.policies["rule"].bill.dollars == finding.saving > 0
+
+
+def test_large_and_repeated_results_are_found_the_largest_saving_first():
+    run, size = Run(), 20_000
+    for file, result in (("big.py", 12_000), ("a.py", 900), ("a.py", 900), *[("b.py", 9)] * 5):
+        run.call(size if not run.calls else 1, size * bool(run.calls), file=file, result=words(result, file))
+        size += round(1.5 * result) + 100
+    findings = [finding for finding in summary_of(run).findings if finding.kind != "cache-lifetime"]
+    assert [finding.kind for finding in findings] == ["oversized-results", "read-again"]
+    assert ("big.py" in findings[0].evidence, "a.py" in findings[1].evidence) == (True, True)
+    capped = evaluate(Source(bytes(run)), {"rule": Policy(rules=findings[0].rules)})
+    saved = capped.untrimmed.bill.dollars - capped.policies["rule"].bill.dollars
+    assert saved == pytest.approx(findings[0].saving, rel=Decimal("0.02"))
+
+
+def test_output_that_is_recorded_too_low_is_noticed():
+    def log(output):
+        run = Run()
+        for number in range(4):
+            run.call(5000, 20_000 + 5000 * number, output=output, file=words(1000))
+        return summary_of(run)
+
+    assert (log(1).lacks_output, log(1300).lacks_output) == (True, False)
+
+
+def test_logs_timelines_and_turns_pickle():
+    run = Run()
+    for number in range(600):
+        run.call(100, 100 * number)
+    log = chat.read_log(bytes(run))
+    again, timeline, turn = (pickle.loads(pickle.dumps(each)) for each in (log, log.timeline, log.timeline.turns[5]))
+    assert again.timeline.turns == timeline.turns == log.timeline.turns
+    assert turn == log.timeline.turns[5]
+    assert list(timeline.conversation(300).segments) == list(log.timeline.conversation(300).segments)
+    assert summarize(pickle.loads(pickle.dumps(read_recording(bytes(run))))).bill.models[SONNET].calls == 600
+
+
+@pytest.mark.parametrize("number", ["05", "11"])
+def test_a_real_logs_sums_are_its_own(outside_data, number):
+    path = outside_data / f"agent-logs/claude_code_{number}.jsonl.gz"
+    records = map(json.loads, gzip.decompress(path.read_bytes()).splitlines())
+    usages = {r["message"]["id"]: r["message"]["usage"] for r in records if r["type"] == "assistant"}
+    names = "input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens"
+    assert summarize(path).bill.usage == tuple(sum(usage[name] for usage in usages.values()) for name in names)
