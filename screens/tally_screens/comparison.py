@@ -19,7 +19,7 @@ from tally_screens.drawing.columns import fitted, plain
 from tally_screens.drawing.evaluation import NO_ORACLE, PROXY, caveats, losses
 from tally_screens.editing import type_rule
 from tally_screens.intents import Reveal, Save
-from tally_screens.model.contest import Contest, Entrant, Standings, first_position, spelled_out
+from tally_screens.model.contest import ON_SCREEN, Contest, Entrant, Standings, first_position, spelled_out
 from tally_screens.model.snapshot import Snapshot
 from tally_screens.widgets.drawn import Drawn
 from tally_screens.widgets.rows import Rows
@@ -168,11 +168,8 @@ class ComparisonScreen(BudgetScreen):
         """Put the selected policy and limit on screen, as a change that can be undone."""
         if (entrant := self._entrant) is None:
             return False
-        policy = entrant.at(self._limit)
-        if not entrant.is_on_screen:
-            # The policy on screen stands first.
-            policy, self._name = spelled_out(policy), "●"
-        self.amend(lambda _: policy)
+        policy, self._name = entrant.at(self._limit), ON_SCREEN
+        self.amend(lambda _: policy if entrant.is_on_screen else spelled_out(policy))
         return True
 
     @property
@@ -201,6 +198,7 @@ class ComparisonScreen(BudgetScreen):
             return
         names, winner = [entrant.name for entrant in standings.entrants], standings.winner([limit])
         name = winner[0] if self._name is None and winner else self._name
+        # The policy on screen stands first, whatever it is called.
         cursor = len(names) if name == "" else names.index(name) if name in names else 0
         fresh, total = len(standings.scores) - len(standings.stale), len(names) * len(standings.limits)
         progress = "" if standings.is_whole else f" · replaying, {fresh} of {total}…"

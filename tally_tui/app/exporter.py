@@ -125,7 +125,7 @@ class Exporter:
         def save(path: Path) -> None:
             def draft(session: Session) -> Outputs:
                 own = session.inputs.policy_file
-                replaceable = frozenset([path] if own and own.path and own.path.absolute() == path else [])
+                replaceable = frozenset([own.path] if own and own.path and own.path.absolute() == path else [])
                 return Outputs({path: policy_text(session, policy, preset, path)}, replaceable)
 
             self._write(draft, partial(self._reopen, replace(old, policy_source=shown(path), policy=Policy()), then))

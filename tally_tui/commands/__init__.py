@@ -64,7 +64,8 @@ def _means_the_path(name: str, *rest: str) -> bool:
         return not (rest and rest[0] in command.commands)
     if any(param.name == "paths" for param in command.params):
         with suppress(click.UsageError):
-            return not inspect.make_parser(click.Context(inspect)).parse_args(list(rest))[0]["paths"]
+            paths = inspect.make_parser(click.Context(inspect)).parse_args(list(rest))[0]["paths"]
+            return not (isinstance(paths, tuple) and paths)
         return False
     own, shared = ({flag for param in each.params for flag in param.opts} for each in (command, inspect))
     return not any(word == "--" or (word[:1] == "-" and word.partition("=")[0] in own - shared) for word in rest)

@@ -90,7 +90,7 @@ def test_a_path_of_the_commands_name_is_opened_unless_an_input_follows(run, name
 def test_the_command_of_a_worst_call_opens_that_fit(run):
     write({"my calls.jsonl": lines([SMALL, LARGE])})
     found = run("eval", "my calls.jsonl", "--policy=chat", "--limit=300", "--without=system", "--json").json
-    (call,) = found["policies"]["chat"]["worst"]
+    call = found["policies"]["chat"]["worst"][0]
     _, _, *words = shlex.split(call["command"])
     assert (call["record"], run("fit", *words, "--json").json["used"]) == (2, call["sent"])
 
@@ -121,7 +121,7 @@ def test_a_gate_fails_on_what_it_could_not_check(run):
     write({"none/notes.txt": "Hello", "some/a.json": json.dumps(SMALL), "some/b.json": json.dumps(SMALL)[:-9]})
     assert "no call was found" in run("eval", "none").error
     assert "some/b.json, record 1 cannot be read" in run("eval", "some", "--fail-on=overflow").error
-    assert "skipped some/b.json" in run("eval", "some").err
+    assert all("skipped some/b.json" in run(command, "some").err for command in ("eval", "summary"))
     assert "no request, recording or log" in run("eval", "none/notes.txt").error
 
 
@@ -152,15 +152,15 @@ def test_a_suggestion_is_a_policy_file_that_gives_its_figures(run):
 
 
 def test_any_number_of_jobs_gives_the_same_bytes(folder):
-    write({"calls.jsonl": chats(400, 3, 20), "log.jsonl": LOG})
-    command = [sys.executable, "-m", "tally_tui", "eval", ".", "--policy=chat", "--limit=100", "--json", "--jobs"]
+    write({"calls.jsonl": chats(300, 2, 20), "log.jsonl": LOG})
+    command = [sys.executable, "-m", "tally_tui", "eval", ".", "--policy=chat", "--limit=80", "--json", "--jobs"]
     one, three = (subprocess.check_output([*command, jobs]) for jobs in "13")
     assert one == three
-    assert json.loads(one)["calls"] == 1203
+    assert json.loads(one)["calls"] == 603
 
 
 def test_ctrl_c_ends_every_process_without_a_traceback(folder):
-    write({"calls.jsonl": chats(6000, 3, 20)})
+    write({"calls.jsonl": lines([LARGE] * 5000)})
     command = [sys.executable, "-m", "tally_tui", "eval", "calls.jsonl", "--limit=100", "--jobs=2"]
     process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True)
     children = Path(f"/proc/{process.pid}/task/{process.pid}/children")

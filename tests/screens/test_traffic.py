@@ -4,10 +4,8 @@ from pathlib import Path
 
 from tally_engine import Policy
 from tests.driving import opened
-from tests.engine.analysis.runs import Run, chats, words
-from tests.support import SAMPLES, write
-
-ON_CALL = SAMPLES / "on-call/calls.jsonl"
+from tests.engine.analysis.runs import Run, chats, incidents, words
+from tests.support import write
 
 
 def long_run():
@@ -16,7 +14,7 @@ def long_run():
 
 
 def one_incident():
-    write({"calls.jsonl": b"".join(ON_CALL.read_bytes().splitlines(keepends=True)[:18])})
+    write({"calls.jsonl": incidents(1)})
 
 
 def row(terminal, words):

@@ -9,6 +9,7 @@ from itertools import cycle
 from typing import Literal
 
 from tally_engine.analysis.batching import Batch, batches
+from tally_engine.analysis.calls import UNREADABLE
 from tally_engine.analysis.inputs import Input, Source, as_sources
 from tally_engine.analysis.jobs import Job
 from tally_engine.analysis.scores import Evaluation, Score
@@ -104,7 +105,8 @@ def _jobs(
 
 
 def _to_the_end(entries: Iterator[Entry]) -> Iterator[Entry]:
+    """What keeps a file from being read to its end counts as one more record, which is damaged."""
     try:
         yield from entries
-    except BrokenGzip as error:
-        yield Damaged("the end", str(error))
+    except (BrokenGzip, *UNREADABLE) as error:
+        yield Damaged("the rest of the file", str(error))

@@ -119,7 +119,12 @@ def summarize(
 
     for source, size in zip(sources, sizes, strict=True):
         if isinstance(source, Source):
-            summer.add(source.name, source.read(model, counter, tell), lambda *_: tell(1, 1))
+            try:
+                recording = source.read(model, counter, tell)
+            except UNREADABLE as error:
+                summer.problems.append(Problem(Place(source.name, 0), str(error).removeprefix(f"{source.name}: ")))
+            else:
+                summer.add(source.name, recording, lambda *_: tell(1, 1))
         else:
             summer.add("", source, tell)
         done += size
@@ -137,6 +142,7 @@ class _Summer:
         self._run: dict[str, list[Step]] = {}
         self._definitions: dict[str, int] = {}
         self._calls: Multiset[str] = Multiset()
+        self.problems = self._summary.problems
 
     def add(self, file: str, recording: Recording, progress: Progress) -> None:
         summary, cachings, stepper = (
@@ -192,9 +198,12 @@ class _Summer:
             conversation = call.open()
             tokens = conversation.provider_tokens or conversation.tokens
             summary.is_exact &= conversation.counter.exact
-            # Every later request of a conversation repeats a tool call.
+            # Every later request of a conversation repeats a tool call, and other conversations may use the same id.
+            opening = next((hash(row.data) for row in conversation.segments if row.kind is Kind.USER), 0)
             parts = (part for message in conversation._source.layout.messages for part in message.parts)
-            new = {(p.call_id, p.name, hash(p.text)) for p in parts if p.kind is Kind.TOOL_CALL and p.name} - asked
+            new = {
+                (p.call_id, p.name, hash((opening, p.text))) for p in parts if p.kind is Kind.TOOL_CALL and p.name
+            } - asked
             asked |= new
             self._calls.update(name for _, name, _ in new)
         # After a break, earlier replies are among what is added.

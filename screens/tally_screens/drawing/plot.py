@@ -65,7 +65,7 @@ def plot(series: Sequence[Series], x: Axis, y: Axis, width: int, height: int, mu
         for row in range(rows)
     ]
     start, end = x.label(left), x.label(right)
-    titles = f"↑ {y.title}   → {x.title}".center(max(0, columns - len(start) - len(end)))
+    titles = f" ↑ {y.title}  → {x.title} ".center(max(0, columns - len(start) - len(end)))
     return [
         *lines,
         Text(" " * margin + " └" + "─" * columns, muted),

@@ -85,7 +85,7 @@ def trade_plot(
         return [Text(words, palette.muted)]
     every.append(Series([point(untrimmed, "◆", "bold")], ""))
     x = Axis("needed next (a proxy)" if across == "needed-next" else "prompts kept", FIGURES[across].text)
-    y = Axis(f"{'simulated cost' if up == 'cost' else 'tokens'} (log)", lambda at: FIGURES[up].text(math.exp(at)))
+    y = Axis(f"{up}, log scale", lambda at: FIGURES[up].text(math.exp(at)))
     return plot(every, x, y, width, height, palette.muted)
 
 

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from tests.engine.chat.log_writers import ClaudeLog, lines, text, tool_use
 from tests.engine.recordings.files import har_entry, har_of
+from tests.support import SAMPLES
 
 #: $3 a million for input, $3.75 and $6 for cache writes, $0.30 for reads and $15 for output.
 SONNET = "claude-sonnet-4-5"
@@ -67,3 +68,10 @@ def chats(conversations, turns, size=200):
     """Lines of requests, in which the conversations take turns."""
     texts = [[words(size, f"{chat}.{n}") for n in range(2 * turns)] for chat in range(conversations)]
     return lines(gpt_request(*each[: 2 * turn + 1]) for turn in range(turns) for each in texts)
+
+
+def incidents(number):
+    """The first conversations of the sample's capture."""
+    head, *calls = (SAMPLES / "on-call/calls.jsonl").read_bytes().splitlines(keepends=True)
+    starts = [at for at, line in enumerate(calls) if b"Why?" in line]
+    return b"".join([head, *calls[: starts[number]]])

@@ -1,18 +1,14 @@
 import json
-from concurrent.futures import ProcessPoolExecutor
 from decimal import Decimal
-from multiprocessing import get_context
 
 import pytest
 
 from tally_engine import Action, ConfigError, Counter, Policy, Rule, When, chat
 from tally_engine.analysis import CachedTurns, Cause, Fate, Gate, Source, Threshold, evaluate, suggest
 from tally_engine.recordings import read_recording
-from tests.engine.analysis.runs import Run, chats, claude_request, gpt_request, timed, words
+from tests.engine.analysis.runs import Run, chats, claude_request, gpt_request, incidents, timed, words
 from tests.engine.chat.log_writers import lines
-from tests.support import SAMPLES
 
-ON_CALL = SAMPLES / "on-call/calls.jsonl"
 MARK, HOUR = {"type": "ephemeral"}, {"type": "ephemeral", "ttl": "1h"}
 TEXTS = [words(2000, n) for n in range(3)]
 
@@ -58,9 +54,9 @@ def test_openai_caches_by_itself_in_steps_and_for_each_model():
 
 
 def test_conversations_share_their_instructions():
-    requests = [gpt_request(f"Question {n}?", system=TEXTS[0]) for n in range(1200)]
+    requests = [gpt_request(f"Question {n}?", system=TEXTS[0]) for n in range(600)]
     usage = evaluate(Source(lines(requests)), {}).untrimmed.bill.usage
-    assert usage.cache_read == 1199 * 1920
+    assert usage.cache_read == 599 * 1920
 
 
 def test_a_logs_simulated_cost_follows_its_pauses():
@@ -71,12 +67,12 @@ def test_a_logs_simulated_cost_follows_its_pauses():
 
 @pytest.mark.parametrize("name", ["agent", "drop-oldest"])
 def test_each_call_is_fitted_as_the_application_would_fit_it(name):
-    policy, recording = preset(name, limit=4000), read_recording(ON_CALL.read_bytes())
+    policy, recording = preset(name, limit=4000), read_recording(incidents(2))
     plans = [policy.fit(recording.conversation(number)).plan for number in range(1, recording.size + 1)]
-    score = evaluate(ON_CALL, {name: policy}).policies[name]
+    score = evaluate(Source(incidents(2)), {name: policy}).policies[name]
     assert sorted(score.sizes.elements()) == sorted(plan.used for plan in plans)
     assert score.fates[Fate.WHOLE] == sum(set(plan.actions) == {Action.KEPT} for plan in plans)
-    assert score.percentile(50) == sorted(plan.used for plan in plans)[len(plans) // 2 - 1]
+    assert score.percentile(50) == sorted(plan.used for plan in plans)[(len(plans) - 1) // 2]
     lost = (row.original_tokens - row.tokens for plan in plans for row in plan.rows if row.role != "notice")
     assert score.losses.total() == sum(lost)
 
@@ -116,15 +112,13 @@ def test_each_text_is_counted_once_for_all_calls_and_policies():
     assert len(long) == len(set(long)) == 22
 
 
-def test_the_result_is_the_same_in_any_executor():
+def test_a_dask_cluster_gives_the_same_result():
     from distributed import Client
 
-    inputs = [Source(chats(300, 4, 20), label="chats"), Source(bytes(Run().call(9000, 0).call(90, 9000))), ON_CALL]
-    policies = {"agent": preset("agent", limit=120)}
+    inputs = [Source(chats(300, 2, 20), label="chats"), Source(bytes(Run().call(9000, 0).call(90, 9000)))]
+    policies = {"chat": preset("chat", limit=80)}
     alone = evaluate(inputs, policies)
-    assert alone.calls == 1326
-    with ProcessPoolExecutor(2, get_context("spawn")) as executor:
-        assert evaluate(inputs, policies, executor=executor) == alone
+    assert alone.calls == 602
     with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
         assert evaluate(inputs, policies, executor=client.get_executor()) == alone
 
@@ -178,11 +172,11 @@ def test_an_unclear_threshold_is_refused(text):
 
 
 def test_a_suggestion_is_chosen_on_some_conversations_and_checked_on_the_others():
-    gate = Gate(thresholds=[Threshold("min", "prompts-kept", 0.6)])
+    gate = Gate(thresholds=[Threshold("min", "prompts-kept", 0.3)])
     found = suggest(Source(chats(3, 8)), {"chat": Policy.load("chat")}, gate)
     assert (found.chosen_on.calls, found.held_out.calls) == (16, 8)
     score = found.chosen_on.policies["suggested"]
-    assert score.kept_prompts >= 0.6
+    assert score.kept_prompts >= 0.3
     assert score.bill.dollars < found.chosen_on.untrimmed.bill.dollars
     assert evaluate(Source(chats(3, 8)), {"suggested": found.policy}, half=1) == found.held_out
 

@@ -69,7 +69,7 @@ def test_gemini_bills_thoughts_as_output():
 
 
 def test_the_room_adds_up_to_the_input_and_its_cost():
-    run = Run().call(20_000, 0, file="big.py", result=words(3000)).call(4000, 20_000).call(200, 24_000)
+    run = Run().call(20_000, 0, file="big.py", result=words(3000)).call(4000, 20_000).call(50, 24_000)
     summary = summary_of(run.call(24_400, 0, after=900))
     assert sum(room.carried for room in summary.room) == pytest.approx(summary.bill.usage.prompt, abs=5)
     assert sum(room.cost for room in summary.room) == pytest.approx(float(summary.bill.cost.prompt))
