@@ -4,6 +4,7 @@ import gc
 import subprocess
 import sys
 import tracemalloc
+from base64 import b64encode
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -11,12 +12,21 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import tally_engine as tally
-from benchmarks.measuring import ROOT, Row, long_text, memory_to_open, ratio, sample_texts, write_dump
+from benchmarks.measuring import ROOT, SAMPLE_REQUEST, Row, long_text, memory_to_open, ratio, sample_texts, write_dump
+from tally_engine.counting.vocab import PATTERNS
 from tally_tui.inputs.invocation import Invocation
 from tally_tui.session import Session
 from tally_tui.snapshots import Request, Snapshots
 
 _RELOADS = 1000
+_BARE_COUNT = """
+import os, sys, tiktoken, tiktoken.load
+os.environ["TIKTOKEN_CACHE_DIR"] = ""
+table, pattern, request = sys.argv[1:]
+ranks = tiktoken.load.load_tiktoken_bpe(table)
+encoding = tiktoken.Encoding("o200k_base", pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
+print(len(encoding.encode_ordinary(open(request, encoding="utf-8").read())))
+"""
 
 
 def run() -> Iterator[Row]:
@@ -24,6 +34,7 @@ def run() -> Iterator[Row]:
     yield _start_of_verify()
     with TemporaryDirectory() as name:
         folder = Path(name)
+        yield _cold_count(folder / "o200k_base.tiktoken")
         yield from _growth(
             "10,000 to 100,000 segments",
             lambda n: write_dump(folder / f"{n}.jsonl", list(sample_texts(10_000 * n, 365))),
@@ -75,10 +86,19 @@ def _pair(rows: int) -> tuple[str, str]:
     return plan.render(), plan.render_digest()
 
 
-def _start_of_verify() -> Row:
-    def python(*arguments: object) -> Callable[[], object]:
-        return partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)
+def _python(*arguments: object) -> Callable[[], object]:
+    return partial(subprocess.run, [sys.executable, *arguments], check=True, capture_output=True)
 
+
+def _cold_count(table: Path) -> Row:
+    vocab = tally.o200k().vocab
+    table.write_bytes(b"".join(b"%s %d\n" % (b64encode(token), rank) for rank, token in enumerate(vocab.tokens)))
+    bare = _python("-c", _BARE_COUNT, table, PATTERNS[vocab.name], SAMPLE_REQUEST)
+    start = ratio(_python("-m", "tally_tui", "count", SAMPLE_REQUEST), bare, 21)
+    return "`tally count` of the sample request, against a bare tiktoken script", start, "<= 0.7"
+
+
+def _start_of_verify() -> Row:
     pair = (ROOT / "samples/support-bot" / name for name in ("report.txt", "digest.txt"))
-    start = ratio(python("-m", "tally_tui", "verify", *pair), python("-c", "import click"), 21)
+    start = ratio(_python("-m", "tally_tui", "verify", *pair), _python("-c", "import click"), 21)
     return "`tally verify` without inputs, against `import click`", start, "<= 3"

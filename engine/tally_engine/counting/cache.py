@@ -93,8 +93,9 @@ class Counts:
 
 
 def _remembering_lines(counter: Counter) -> Callable[[bytes], int]:
-    count_line = lru_cache(_MOST_LINES)(counter.count)
-    return lambda text: count_line(text) if len(text) <= _LONGEST_LINE else counter.count(text)
+    # A form counts its result to see that it fits, and then the fit counts it too.
+    count_line, count_result = lru_cache(_MOST_LINES)(counter.count), lru_cache(1)(counter.count)
+    return lambda text: count_line(text) if len(text) <= _LONGEST_LINE else count_result(text)
 
 
 class _Versions:

@@ -11,6 +11,7 @@ from tally_engine.cuts.form import MOST_BYTES_A_TOKEN, Form, Severity, Text, mar
 #: A list keeps one item, and an inner object two keys, for so many characters that a string keeps.
 _CHARACTERS_AN_ITEM = 24
 _FEWEST_KEYS = 12
+_OPENS = re.compile(rb"(?:\xef\xbb\xbf)?\s*[\[{]")
 # Some libraries write a call's arguments out again in this style, so it is kept, and counted.
 _SPACED = re.compile(rb'\{"[^"]*": ')
 _quoted = json.JSONEncoder(ensure_ascii=False).encode
@@ -26,12 +27,12 @@ class _TooLong(Exception):
 
 def reduce(text: Text) -> list[bytes] | None:
     """The most that fits or, if nothing does, the least that there can be."""
+    if not _OPENS.match(text.data):
+        return None
     try:
         value = json.loads(
             text.data.decode("utf-8-sig"), parse_int=_Number, parse_float=_Number, parse_constant=_Number
         )
-        if not isinstance(value, dict | list):
-            return None
         space = " " if _SPACED.match(text.data) else ""
 
         def fits(detail: int) -> bool:
