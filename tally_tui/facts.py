@@ -2,15 +2,25 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from typing import TYPE_CHECKING, NamedTuple
 
-from tally_engine.wording import plural
+from tally_engine.wording import dollars, plural
 from tally_screens.model.conversation import ConversationState
 from tally_screens.model.listing import Listing
 from tally_tui.inputs.kinds import Kind
 from tally_tui.session import Session
 
+if TYPE_CHECKING:
+    from tally_engine.chat import Cost
+
 #: An error above this lies mostly on one side, so a ± would mislead.
 _ROUGH = 0.25
+
+
+class Fact(NamedTuple):
+    text: str
+    #: Where there is no room for all, the lowest ranks are shown.
+    rank: int
 
 
 def notes(session: Session, listing: Listing | None) -> Iterator[str]:
@@ -43,17 +53,19 @@ def totals(listing: Listing) -> dict[str, object]:
     return known
 
 
-def facts(listing: Listing, state: ConversationState | None) -> Iterator[str]:
+def facts(listing: Listing, state: ConversationState | None, policy_source: str | None) -> Iterator[Fact]:
     if state and state.conversation:
         yield from _subject(listing, state)
         if error := state.conversation.error:
-            yield f"count ±{error.p90:.0%}, 9 times in 10" if error.p90 <= _ROUGH else "count may be far off"
+            yield Fact(f"count ±{error.p90:.0%}, 9 times in 10" if error.p90 <= _ROUGH else "count may be far off", 4)
         if reported := provider_count(state):
-            yield reported
+            yield Fact(reported, 5)
         if unread := state.conversation.unread:
-            yield f"{len(unread):,} unread"
+            yield Fact(f"{len(unread):,} unread", 5)
     if wire := listing.wire:
-        yield f"parts {wire.parts:,} · wire {wire.tokens:,} · difference {wire.difference:+,}"
+        yield Fact(f"parts {wire.parts:,} · wire {wire.tokens:,} · difference {wire.difference:+,}", 1)
+    if policy_source:
+        yield Fact(f"policy {policy_source}", 1)
 
 
 def provider_count(state: ConversationState) -> str | None:
@@ -74,24 +86,30 @@ def assumptions(state: ConversationState | None) -> Iterator[str]:
                 f"Against the provider's counts, such estimates were off by {error.median:.1%} at the median. "
                 f"Nine in ten were within {error.p90:.1%}, and one in twenty was over {error.undercount:.1%} too low."
             )
-        if state.conversation.cost(1):
+        if _recorded_cost(state):
+            yield "The cost is this one call's recorded usage, output included, at the list price. No fit changes it."
+        elif state.conversation.cost(1):
             yield "The cost is that of what fits, as uncached input at the list price."
     if state and state.log and state.log.sides:
         yield f"{plural(len(state.log.sides), 'side conversation')} in the log are kept apart, and not counted here."
 
 
-def _subject(listing: Listing, state: ConversationState) -> Iterator[str]:
+def _subject(listing: Listing, state: ConversationState) -> Iterator[Fact]:
     conversation = state.conversation
     assert conversation is not None
-    yield state.log.format or "log" if state.log else conversation.format
+    yield Fact(state.log.format or "log" if state.log else conversation.format, 6)
     if conversation.model:
-        yield conversation.model
+        yield Fact(conversation.model, 3)
     if state.records > 1:
-        yield f"record {state.record:,} of {state.records:,}" + (", following" if state.follows else "")
+        yield Fact(f"record {state.record:,} of {state.records:,}" + ", following" * state.follows, 0)
     if state.log or state.turn:
-        turns = len(state.timeline().turns)
-        yield f"turn {state.turn or turns:,} of {turns:,}" + (
-            ", following" if state.turn is None and not state.record else ""
-        )
-    if listing.wire is None and (cost := conversation.cost(listing.report.used)):
-        yield f"≈ ${cost:.4f}"
+        turns, follows = len(state.timeline().turns), state.turn is None and not state.record
+        yield Fact(f"turn {state.turn or turns:,} of {turns:,}" + ", following" * follows, 0)
+    if recorded := _recorded_cost(state):
+        yield Fact(f"this call cost {dollars(recorded.total)} as recorded", 2)
+    elif listing.wire is None and (cost := conversation.cost(listing.report.used)):
+        yield Fact(f"this call's input ≈ {dollars(cost)} if uncached", 2)
+
+
+def _recorded_cost(state: ConversationState) -> "Cost | None":
+    return state.recording.cost(state.record, state.turn) if state.recording else None

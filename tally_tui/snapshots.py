@@ -7,7 +7,7 @@ import tally_engine as tally
 from tally_engine import Progress
 from tally_engine.reading import InputError
 from tally_screens.model.changes import Side
-from tally_screens.model.listing import Comparison, Listing, widths
+from tally_screens.model.listing import Comparison, Listing
 from tally_screens.model.snapshot import Proof, Snapshot
 from tally_screens.model.view import Sort, View, search
 from tally_screens.model.whatif import NO_CHANGES
@@ -114,7 +114,7 @@ class Snapshots:
             # Most what-ifs differ from the report, and a second fit for each would slow every key.
             retry = request.retry_0_8 or listing is unchanged
             proof = replace(proof, verification=proof.verification.recompute(listing.plan, retry_0_8=retry))
-        source = request.invocation.policy_source
+        known = list(facts(listing, snapshot.chat_state, request.invocation.policy_source))
         before = unchanged if request.baseline is None else request.baseline
         return replace(
             snapshot,
@@ -129,7 +129,8 @@ class Snapshots:
             baseline=None if before is listing else Comparison(before, listing),
             baseline_is_set=request.baseline is not None,
             proof=proof,
-            facts=(*facts(listing, snapshot.chat_state), *([f"policy {source}"] if source else [])),
+            facts=tuple(fact.text for fact in known),
+            chief_facts=tuple(fact.text for fact in sorted(known, key=lambda fact: fact.rank)),
         )
 
     def _of_files(self) -> Snapshot:
@@ -150,10 +151,12 @@ class Snapshots:
         if (listing := snapshot.listing) is None:
             return snapshot
         if self._found[0] != (key := (listing.segment_set or listing, view.query)):
-            self._found = key, search(listing, view.query)
+            self._found = key, search(listing, view.query, snapshot.project)
         order = view.order(listing, self._found[1], snapshot.baseline or snapshot.recent)
         sorted_rows = None if view.sort is Sort.INDEX else {position: row for row, position in enumerate(order)}
-        return replace(snapshot, view=view, order=order, lost_rows=listing.lost_among(order), sorted_rows=sorted_rows)
+        tokens = sum(map(listing.sizes.__getitem__, order)) if view != View(view.sort) else None
+        lost = listing.lost_among(order)
+        return replace(snapshot, view=view, order=order, lost_rows=lost, sorted_rows=sorted_rows, shown_tokens=tokens)
 
     def _since_latest(self, listing: Listing) -> Comparison | None:
         last = self.latest.listing
@@ -174,9 +177,10 @@ def _gives_budget(inputs: Inputs, request: Request) -> bool:
 def _warmed(snapshot: Snapshot) -> Snapshot:
     """Work out here, off the UI thread, whatever grows with the number of segments."""
     if (listing := snapshot.listing) is not None:
-        _ = listing.dropped, listing.truncated, listing.demand, listing.report.overflow and listing.largest_pinned
+        _ = listing.shape, listing.dropped, listing.truncated, listing.demand
+        _ = listing.report.overflow and listing.largest_pinned
         if segment_set := listing.segment_set:
-            _ = segment_set.indexes, segment_set.position_of, segment_set.matches, widths(segment_set)
+            _ = segment_set.indexes, segment_set.position_of, segment_set.matches
     for comparison in filter(None, (snapshot.recent, snapshot.baseline)):
         _ = comparison.changed
     return snapshot

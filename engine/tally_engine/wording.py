@@ -9,9 +9,10 @@ if TYPE_CHECKING:
 
     from tally_engine.assembly.plan import Plan
 
-__all__ = ["dollars", "listed", "named", "plural", "score_text", "unknown"]
+__all__ = ["dollars", "listed", "named", "plural", "score_text", "strategy_text", "unknown"]
 
 _MOST_LISTED = 3
+_KEPT_BY = {"none": "never cuts", "tail": "keeps the start", "head": "keeps the end", "compress": "keeps the start"}
 
 
 def plural(number: int, noun: str) -> str:
@@ -45,6 +46,11 @@ def ordinal(number: int) -> str:
 def score_text(score: float) -> str:
     """The shortest text that reads back as this very score."""
     return repr(score).removesuffix(".0")
+
+
+def strategy_text(strategy: str) -> str:
+    """`tail` and `head` are named after what they lose, which is easy to get backwards."""
+    return f"{strategy} ({_KEPT_BY[strategy]})" if strategy in _KEPT_BY else strategy
 
 
 def named(plan: "Plan", index: int) -> str:

@@ -10,9 +10,10 @@ from textual.app import App, ComposeResult
 from textual.binding import Binding
 from textual.screen import Screen
 
-from tally_screens.drawing.columns import plain
+from tally_screens.drawing.budget import legend, settings, summary
+from tally_screens.drawing.columns import joined, plain
 from tally_screens.drawing.palette import Palette
-from tally_screens.drawing.status import remarks
+from tally_screens.drawing.status import proof_badges, remarks, suggestion
 from tally_screens.drawing.tabs import tab_strip
 from tally_screens.faults import Surviving
 from tally_screens.intents import ListRecords
@@ -22,7 +23,7 @@ from tally_screens.model.whatif import described
 from tally_screens.tabs import TABS, Tab, tab_of, tabs_for
 from tally_screens.theming import palette_of
 from tally_screens.widgets.key_bar import KeyBar
-from tally_screens.widgets.masthead import Budget, Masthead
+from tally_screens.widgets.masthead import TALL_LINES, Budget, Masthead
 
 _CRAMPED_LINES = 18
 _TINY_LINES = 10
@@ -46,10 +47,10 @@ class SnapshotScreen(Surviving, Screen[None]):
     BUDGET: ClassVar[Budget] = "brief"
     ALLOW_IN_MAXIMIZED_VIEW = "Masthead, KeyBar"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (120, "-wide")]
-    VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]
+    VERTICAL_BREAKPOINTS = [(0, "-short"), (TALL_LINES, "-tall")]
     BINDINGS = [
         *(Binding(tab.key, f"open({tab.module!r})", tab.name, show=False, tooltip=tab.about) for tab in TABS),
-        Binding("i", "notes", "Notes", show=False, tooltip="Read every warning and assumption in full."),
+        Binding("i", "notes", "Notes", show=False, tooltip="Read every figure, warning and assumption in full."),
         Binding("escape", "back", "Back", tooltip="Return to the screen before."),
         Binding("question_mark", "help", "Help", tooltip="Explain this screen and list its keys."),
         Binding("q", "app.quit", "Quit", tooltip="Quit. With unsaved changes, ask first."),
@@ -77,6 +78,9 @@ class SnapshotScreen(Surviving, Screen[None]):
 
     def draw(self) -> None:
         raise NotImplementedError
+
+    def about(self) -> str:
+        return self.ABOUT
 
     def leading_keys(self) -> tuple[str, ...]:
         """The names of the keys that matter most now. A narrow key bar has room for little else."""
@@ -173,9 +177,14 @@ class SnapshotScreen(Surviving, Screen[None]):
         self.app.pop_screen()
 
     def notes(self) -> list[Text]:
-        notes = [*map(plain, self.snapshot.facts), *remarks(self.snapshot, self.palette)]
-        notes += map(plain, self.snapshot.assumptions)
-        return notes + [plain(f"What if: {change}") for change in described(self.snapshot)]
+        snapshot, palette = self.snapshot, self.palette
+        notes: list[Text] = []
+        if listing := snapshot.listing:
+            notes += summary(listing, palette), legend(listing, palette), joined(settings(listing))
+            notes.append(proof_badges(snapshot, palette))
+        notes += *map(plain, snapshot.facts), *filter(None, [suggestion(snapshot, palette)])
+        notes += *remarks(snapshot, palette), *map(plain, snapshot.assumptions)
+        return notes + [plain(f"What if: {change}") for change in described(snapshot)]
 
     def action_notes(self) -> None:
         self._page("Notes", self.notes() or [Text("There is nothing to note.")])
@@ -185,7 +194,7 @@ class SnapshotScreen(Surviving, Screen[None]):
         keys += [("j k ↓ ↑", "Move. g and G go to the ends."), ("tab", "Go to the next pane. The mouse works too.")]
         keys.append(("^p", "Search all commands, or change the theme."))
         lines = [Text.assemble((f"{key:>8}", f"bold {self.palette.accent}"), "  ", words) for key, words in keys]
-        about = [Text(paragraph) for paragraph in self.ABOUT.splitlines()]
+        about = [Text(paragraph) for paragraph in self.about().splitlines()]
         self._page("Help", [*about, Text(), *lines])
 
     def _tab_strip(self, width: int) -> list[Text]:

@@ -10,22 +10,34 @@ from textual.containers import Container, Vertical
 from textual.widgets import Input
 
 from tally_engine import Action, BpeCounter, Policy, Priority, Rule
+from tally_engine.wording import plural
 from tally_screens import editing
 from tally_screens.budget_keys import BudgetScreen, following
 from tally_screens.dialogs import Menu, label
+from tally_screens.drawing.columns import percent
 from tally_screens.drawing.pools import pool_table
-from tally_screens.drawing.segments import segment_table
+from tally_screens.drawing.why import exchange_paragraphs, origin_paragraph
 from tally_screens.intents import Amend, Choose, Copy, Export, Look, Save, ToggleBaseline, UsePreset
+from tally_screens.model.folding import Folding
 from tally_screens.model.listing import Entry
 from tally_screens.model.snapshot import Snapshot
 from tally_screens.model.spans import spans_of
 from tally_screens.model.view import Only, Sort, View
 from tally_screens.model.whatif import editable, only
 from tally_screens.widgets.rows import Rows
+from tally_screens.widgets.segment_rows import SegmentRows
 from tally_screens.widgets.text_pane import TextPane
 from tally_screens.widgets.why_pane import WhyPane
 
 _FEW_ROWS = 4
+_ABOUT_POOLS = (
+    "A pool has a quota of its own. Round 1 fits all segments to the window less the reserve, and round 2 fits each "
+    "pool to its quota plus what it can borrow. In a pool's bar, ▒ is borrowed, ░ is lent and ┃ is the floor."
+)
+_ABOUT_CONVERSATIONS = (
+    "A tool's result is named after its call, and the two stay or go together, as do all rows of one group. "
+    "An exchange is a prompt and all that followed it."
+)
 _FIX_KEYS = [
     Binding(str(number), f"fix({number})", "Fix", show=False, key_display="1-9", tooltip="Apply that fix.")
     for number in range(1, 10)
@@ -34,12 +46,10 @@ _FIX_KEYS = [
 
 class InspectorScreen(BudgetScreen):
     ABOUT = (
-        "Round 1 fits all segments to the window less the reserve. Round 2 fits each pool to its quota plus what "
-        "it can borrow. Oldest goes first, then middle, then newest, the lowest score first. Pinned never goes.\n"
-        "Select a dropped or cut row to see why, and press a fix's number to apply it. "
-        "Tab goes to the reason, where Enter shows all of it. Changes lie over the files until you save them.\n"
-        "• marks a row whose fate just changed. Rows of one group stay or go together. "
-        "In a pool's bar, ▒ is borrowed, ░ is lent and ┃ is the floor."
+        "Each row is a segment: one piece of what the model is sent. Its bar shows its size. When not all fit, "
+        "oldest goes first, then middle, then newest, the lowest score first. Pinned never goes.\n"
+        "Select a dropped or cut row to see why, and press a fix's number to apply it. • marks a row whose fate "
+        "just changed. Nothing is written until you save."
     )
     BUDGET = "full"
     CSS_PATH = "inspector.tcss"
@@ -49,9 +59,13 @@ class InspectorScreen(BudgetScreen):
         Binding("N", "next_lost(-1)", "Previous lost", show=False, tooltip="Go to the previous one."),
         *_FIX_KEYS,
         Binding("enter", "zoom", "Text", tooltip="Fill the screen with the segment's text, or with this pane."),
+        Binding("space", "fold(None)", "Fold", tooltip="Open or close this exchange. So do right and left."),
+        Binding("right", "fold(True)", "Open", show=False),
+        Binding("left", "fold(False)", "Close", show=False),
+        Binding("f", "fold(None, True)", "Fold all", tooltip="Close every exchange, or open them all."),
         Binding("e", "edit", "Edit", tooltip="Change a segment or all like it, or change a pool."),
         Binding("A", "preset", "Preset", tooltip="Apply the suggested preset, or take it off again."),
-        Binding("slash", "find", "Find", tooltip="Search roles, pools and text."),
+        Binding("slash", "find", "Find", tooltip="Search names and text, or roles by a glob such as tool:*."),
         Binding("d", "only", "Filter", tooltip="Next filter: dropped or cut, kept, changed, all."),
         Binding("s", "save", "Save", tooltip="Save the policy to its file, or to tally.toml."),
         Binding("E", "export", "Export", tooltip="Export the result, or copy code that gives it again."),
@@ -59,7 +73,7 @@ class InspectorScreen(BudgetScreen):
         Binding("z", "tokens", "Tokens", tooltip="Colour the tokens of the text."),
         Binding("p", "pin", "Pin", tooltip="Pin or unpin the segment."),
         Binding("x", "leave_out", "Leave out", tooltip="Leave the segment out, or put it back."),
-        Binding("o", "pools", "Pools", tooltip="Go to the pools, or add the first."),
+        Binding("o", "pools", "Pools", show=False, tooltip="Go to the pools, or add the first."),
         Binding("b", "baseline", "Baseline", tooltip="Compare with this plan from now on, or stop."),
     ]
     NEED_INPUTS = BudgetScreen.NEED_INPUTS | {"fix", "tokens", "edit", "pin", "leave_out", "save", "export"}
@@ -68,9 +82,12 @@ class InspectorScreen(BudgetScreen):
         super().__init__(snapshot)
         self._view = snapshot.view
         self._show_tokens = False
-        self._segments, self._pools = Rows(id="segments"), Rows(id="pools", classes="quiet")
+        #: The selection was made elsewhere, and is yet to be brought into view.
+        self._has_jumped = True
+        self._segments, self._pools = SegmentRows(snapshot, "segments"), Rows(id="pools", classes="quiet")
+        self._pools.display = False
         self._why, self._text = WhyPane(id="why"), TextPane(id="text")
-        self._search = Input(placeholder="find in roles, pools and text", id="search", compact=True)
+        self._search = Input(placeholder="find in names and text, or a role such as tool:*", id="search", compact=True)
 
     def panes(self) -> ComposeResult:
         with Container(id="panes"):
@@ -84,38 +101,57 @@ class InspectorScreen(BudgetScreen):
 
     def draw(self) -> None:
         snapshot, listing = self.snapshot, self.snapshot.listing
-        self._segments.show(segment_table(snapshot, self.palette), snapshot.row_of(self.selected))
+        # In a conversation an id is a place, which another turn may not have.
+        is_gone = listing and snapshot.chat_state and listing.position_of(self.selected or "") is None
+        if self.selected is None or is_gone:
+            self.selected, self._has_jumped = snapshot.opening, True
+        self._segments.show_snapshot(snapshot, self.selected)
+        if self._has_jumped and listing:
+            self._has_jumped = False
+            self._segments.call_after_refresh(self._segments.centre)
         self._segments.set_title(_table_title(snapshot))
         self._pools.show(pool_table(listing, self.palette))
         self._pools.set_title("Pools" if snapshot.plan else "Pools · members and single loans not recorded")
         self._pools.display = self._pools.table.size > 0
         self.set_class(listing is not None and listing.size + 2 * self._pools.table.size <= _FEW_ROWS, "-few")
+        self.set_class(listing is not None and not (listing.dropped or listing.truncated), "-whole")
         self._draw_selected()
+
+    def about(self) -> str:
+        state, has_pools = self.snapshot.chat_state, self._pools.display
+        return "\n".join([self.ABOUT, *[_ABOUT_CONVERSATIONS] * bool(state), *[_ABOUT_POOLS] * has_pools])
 
     def leading_keys(self) -> tuple[str, ...]:
         snapshot = self.snapshot
         keys = ("Window", "Next lost", "Text") if snapshot.lost_rows else ("Window", "Text")
         if snapshot.has_changes:
             return *keys, "Undo", *(("Export", "Save") if snapshot.chat_state else ("Save", "Export"))
+        if snapshot.exchanges:
+            return *keys, "Fold all", "Find", "Fold", "Export"
+        if self._pools.display:
+            return *keys, "Edit", "Find", "Pools"
         return *keys, *(("Find", "Export") if snapshot.chat_state else ("Edit", "Find"))
 
     def select(self, entry_id: str) -> None:
-        self.selected = entry_id
-        if self.snapshot.row_of(entry_id) is None:
+        self.selected, self._has_jumped = entry_id, True
+        self._segments.leave_heading()
+        position = self.snapshot.listing.position_of(entry_id) if self.snapshot.listing else None
+        if position is None or Folding(self.snapshot).row_of(position) is None:
             self._look(View(self._view.sort))
         self.show(self.snapshot)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "back" and (self.maximized or self._search.display or self._view.only is not Only.ALL):
             return True
+        if action == "fold":
+            return bool(self.snapshot.exchanges)
         if action == "preset":
             return bool(self.snapshot.suggestion or self.snapshot.preset)
         return super().check_action(action, parameters)
 
     @on(Rows.Moved, "#segments")
     def _moved(self) -> None:
-        entry = self._entry
-        self.selected = entry.id if entry else None
+        self.selected = self._segments.note_cursor()
         self._draw_selected()
 
     @on(Input.Changed, "#search")
@@ -133,6 +169,8 @@ class InspectorScreen(BudgetScreen):
             self.action_back()
         elif self.focused is self._pools:
             self.action_edit()
+        elif self.focused is self._segments and self._segments.exchange:
+            self.action_fold(None)
         else:
             pane = self._why if self.focused is self._why else self._text
             self.maximize(pane, container=False)
@@ -167,8 +205,18 @@ class InspectorScreen(BudgetScreen):
         self._look(replace(self._view, sort=following(self._view.sort)))
 
     def action_next_lost(self, direction: int) -> None:
-        if not self._segments.move_to_next(self.snapshot.lost_rows, direction):
+        if entry_id := self._segments.next_lost(direction):
+            self.selected = entry_id
+            self._segments.leave_heading()
+            self._segments.show_snapshot(self.snapshot, entry_id, scrolls_along=False)
+            self._draw_selected()
+        else:
             self.say("No segment here is dropped or cut.")
+
+    def action_fold(self, is_open: bool | None, every: bool = False) -> None:
+        self.selected = self._segments.fold(is_open, every=every)
+        self._segments.show_snapshot(self.snapshot, self.selected, scrolls_along=every)
+        self._draw_selected()
 
     def action_tokens(self) -> None:
         if self.snapshot.plan and not isinstance(self.snapshot.plan.config.counter, BpeCounter):
@@ -180,20 +228,20 @@ class InspectorScreen(BudgetScreen):
         self._draw_selected()
 
     def action_fix(self, number: int) -> None:
-        entry, fixes = self._entry, self._why.fixes
+        entry, fixes = self._segments.entry, self._why.fixes
         if entry and (segment := entry.segment) and number <= len(fixes):
             self.post_message(Amend(lambda policy, context: context.with_fix(policy, fixes[number - 1], segment)))
 
     def action_edit(self) -> None:
-        plan, entry = self.snapshot.plan, self._entry
+        plan = self.snapshot.plan
         if plan and plan.pools and self.focused is self._pools:
             pool = plan.pools[self._pools.cursor]
             editing.edit_pool(self, pool.name, pool.quota, plan.config.floors.get(pool.name, 0))
-        elif plan and entry and entry.segment:
+        elif plan and (entry := self._entry_to_change()) and entry.segment:
             editing.edit_segment(self, entry.segment, list(plan.config.pools))
 
     def action_pin(self) -> None:
-        if (entry := self._entry) and entry.segment:
+        if (entry := self._entry_to_change()) and entry.segment:
             original = Priority.parse(editable(self.snapshot.files, entry.id).get("priority", Priority.PINNED))
             unpinned = Priority.MIDDLE if original is Priority.PINNED else original
             self.add_rule(
@@ -202,7 +250,7 @@ class InspectorScreen(BudgetScreen):
 
     def action_leave_out(self) -> None:
         """A group stays or goes as one."""
-        entry, listing = self._entry, self.snapshot.listing
+        entry, listing = self._entry_to_change(), self.snapshot.listing
         if entry and entry.segment and listing and listing.segment_set:
             group = entry.segment.group
             members = [s for s in listing.segment_set.segments if s.group == group] if group else [entry.segment]
@@ -235,31 +283,43 @@ class InspectorScreen(BudgetScreen):
         ]
         self.app.push_screen(Menu("Export", [(words, partial(self.post_message, intent)) for words, intent in choices]))
 
-    @property
-    def _entry(self) -> Entry | None:
-        listing, order = self.snapshot.listing, self.snapshot.order
-        return listing.entry(order[self._segments.cursor]) if listing and order else None
+    def _entry_to_change(self) -> Entry | None:
+        if self._segments.exchange:
+            self.say("This is a whole exchange. Open it with Space, and choose a segment.")
+            return None
+        return self._segments.entry
 
     def _look(self, view: View) -> None:
         self._view = view
         self.post_message(Look(view))
 
     def _draw_selected(self) -> None:
-        entry, plan = self._entry, self.snapshot.plan
-        self.selected = self.selected or (entry.id if entry else None)
-        name = (f"#{entry.row.index} {entry.role}" if entry.row else entry.role) if entry else ""
+        entry, snapshot, exchange = self._segments.entry, self.snapshot, self._segments.exchange
+        plan, listing = snapshot.plan, snapshot.listing
         counter = plan.config.counter if plan and self._show_tokens else None
         tokens_of = counter if isinstance(counter, BpeCounter) else None
-        is_lost = plan and entry and entry.row and entry.row.action is not Action.KEPT
-        self._why.border_title = label(f"Why {name}" + (" · a fix's number applies it" if is_lost else ""))
-        self._why.explain(self.snapshot.listing, entry)
+        if exchange:
+            self._why.border_title = f"Exchange {exchange.number:,}" if exchange.number else "Before the first prompt"
+            self._why.describe(exchange_paragraphs(snapshot, exchange, self.palette))
+        else:
+            name = (f"#{entry.row.index} {entry.role}" if entry.row else entry.role) if entry else ""
+            is_lost = plan and entry and entry.row and entry.row.action is not Action.KEPT
+            self._why.border_title = label(f"Why {name}" + (" · a fix's number applies it" if is_lost else ""))
+            self._why.explain(listing, entry, origin_paragraph(snapshot, entry, self.palette) if entry else None)
         self._text.border_title = label(f"{'Tokens' if tokens_of else 'Text'} of {entry.id}" if entry else "Text")
-        self._text.show(entry and entry.id, spans_of(entry) if entry else [], self.snapshot.view.query, tokens_of)
+        self._text.show(entry and entry.id, spans_of(entry) if entry else [], snapshot.view.query, tokens_of)
 
 
 def _table_title(snapshot: Snapshot) -> str:
-    view, total = snapshot.view, snapshot.listing.size if snapshot.listing else 0
-    shown = f"{len(snapshot.order):,} of {total:,}" if len(snapshot.order) < total else f"{total:,}"
-    words = [f"Segments {shown}" if total else "Segments"]
+    view, listing, tokens = snapshot.view, snapshot.listing, snapshot.shown_tokens
+    if listing is None or not listing.size:
+        return "Segments"
+    words = [
+        f"Segments {listing.size:,}" if tokens is None else f"Segments {len(snapshot.order):,} of {listing.size:,}"
+    ]
     words += [view.only] * (view.only is not Only.ALL) + [f"by {view.sort}"] * (view.sort is not Sort.INDEX)
+    if tokens is not None:
+        words.append(f"{plural(tokens, 'token')}, {percent(tokens, listing.demand)}")
+    elif snapshot.exchanges:
+        words.append(plural(snapshot.exchanges[-1].number, "exchange"))
     return " · ".join(words + [f"with “{view.query}”"] * bool(view.query))

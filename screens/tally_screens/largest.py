@@ -46,7 +46,7 @@ class LargestScreen(BudgetScreen):
 
     def _draw_usage(self, usage: UsageBreakdown) -> None:
         self._usage = usage
-        self._segments.show(largest_segments(usage, self.palette))
+        self._segments.show(largest_segments(usage, self.snapshot, self.palette))
         self._pools.show(largest_pools(usage.plan, self.palette))
         self._pools.display = bool(usage.plan.pools)
         self._duplicates.show(duplicates(usage, self.palette))

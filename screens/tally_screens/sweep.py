@@ -81,5 +81,5 @@ class SweepScreen(BudgetScreen):
         cursor = None if self._fits else next((i for i, s in enumerate(plan.segments) if s.id == self.selected), None)
         self._fits = fits
         self._rows.set_title(f"Sweep · {len(fits)} fits")
-        self._rows.show(sweep_table(plan, fits, self.palette, by_pool=self._by_pool), cursor)
+        self._rows.show(sweep_table(plan, fits, self.snapshot, self.palette, by_pool=self._by_pool), cursor)
         self._axis.show(lambda _: sweep_axis(fits, self.palette))

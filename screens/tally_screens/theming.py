@@ -8,6 +8,9 @@ from textual.color import Color
 from tally_screens.drawing.palette import Palette
 
 _PALETTES: dict[str, Palette] = {}
+#: Neighbours differ in lightness as well as in hue, and each shows on a light and on a dark background.
+_LAYERS = ("#3b7dd8", "#8fd18a", "#2e9470", "#9a72d0", "#f0a63c", "#d9534f", "#56c4dc", "#a87c55", "#e58fc0")
+_ANSI_LAYERS = tuple(f"color({number})" for number in (8, 4, 10, 2, 5, 11, 1, 6, 3, 13))
 
 
 def palette_of(app: App[Any]) -> Palette:
@@ -19,7 +22,7 @@ def palette_of(app: App[Any]) -> Palette:
 
 def _from_variables(variables: dict[str, str]) -> Palette:
     if variables["background"].startswith("ansi"):
-        return Palette()
+        return Palette(layers=_ANSI_LAYERS)
 
     def color(name: str) -> Color:
         return Color.parse(variables[name])
@@ -41,4 +44,5 @@ def _from_variables(variables: dict[str, str]) -> Palette:
         alarm=on("error"),
         caution=on("warning"),
         tints=tuple(f"on {washed(name, 0.35)}" for name in ("primary", "success", "warning", "error")),
+        layers=(washed("foreground", 0.25), *_LAYERS),
     )

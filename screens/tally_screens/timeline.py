@@ -84,7 +84,9 @@ class TimelineScreen(BudgetScreen):
 
     def _draw_timeline(self, timeline: Timeline) -> None:
         self._timeline, unsent = timeline, timeline.unsent_results
-        self._rows.show(turn_table(timeline, self.palette), (self._turn or len(timeline.turns)) - 1)
+        self._rows.show(
+            turn_table(timeline, self.palette, self.snapshot.project), (self._turn or len(timeline.turns)) - 1
+        )
         title = f"Turns · {plural(len(timeline.jumps), 'jump')} · {len(timeline.repeats):,} read twice"
         self._rows.set_title(title + f" · {plural(unsent, 'result')} in no turn yet" * bool(unsent))
         self._picture.show(self._chart_lines)
@@ -96,5 +98,5 @@ class TimelineScreen(BudgetScreen):
         key = timeline, config.window, self.palette, width
         if self._chart is None or self._chart[0] != key:
             self._chart = key, Chart(*key)
-        chart, height = self._chart[1], max(_LOWEST_CHART, (self.size.height - 10) // 2)
+        chart, height = self._chart[1], max(_LOWEST_CHART, (self.size.height - 8) // 2)
         return [*chart.lines(height, self._rows.cursor + 1), *flowed(chart.legend(), width)]

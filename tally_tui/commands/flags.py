@@ -139,7 +139,7 @@ INPUT_FLAGS = (
     Flag(
         "--truncate",
         "HOW",
-        "What a cut takes: none, tail, head or compress.",
+        "How to cut: none; tail keeps the start; head keeps the end; compress keeps the start, with a marker.",
         _setting("truncate"),
         Strategy,
     ),
@@ -171,7 +171,7 @@ INPUT_FLAGS = (
     _selecting(
         "--segment-pool",
         "ROLE=NAME",
-        "Put a role's segments in a pool. Any ROLE may be @INDEX.",
+        "Put a role's segments in a pool. Any ROLE may be a glob, such as 'tool:*', or @INDEX.",
         "pool",
     ),
     _selecting("--segment-score", "ROLE=N", "Score them. The lowest goes first.", "score", parse_score),

@@ -16,12 +16,14 @@ from tally_tui.inputs.documents import Documents
 from tally_tui.inputs.invocation import Invocation, ProofFiles, Source
 from tally_tui.inputs.kinds import ABOUT, Kind
 from tally_tui.inputs.naming import Namer
+from tally_tui.inputs.select import with_exact_roles
 
 if TYPE_CHECKING:
     from tally_engine.chat import Conversation
     from tally_tui.inputs.conversations import Conversations
 
-#: What flags and a tally.toml of the first release's keys lie over.
+#: What flags and a tally.toml of the first release's keys lie over.from tally_tui.inputs.select import with_exact_roles
+
 USUAL_PRESET = "drop-oldest"
 
 
@@ -182,7 +184,8 @@ def _layered(inputs: Inputs, defaults: Policy, invocation: Invocation) -> Inputs
     if config and not (named and named.path and os.path.realpath(named.path) == os.path.realpath(config.path)):
         below = config.policy.over(below)
     below_flags = named.over(below) if named else below
-    return replace(inputs, below_policy_file=below, below_flags=below_flags, policy=invocation.policy.over(below_flags))
+    policy = with_exact_roles(invocation.policy, inputs.segments).over(below_flags)
+    return replace(inputs, below_policy_file=below, below_flags=below_flags, policy=policy)
 
 
 def _with_choices(inputs: Inputs, invocation: Invocation) -> Inputs:

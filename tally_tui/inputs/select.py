@@ -1,10 +1,11 @@
-"""Naming segments on a command line: by role, or as `@7`."""
+"""Naming segments on a command line: by role, by a glob of roles, or as `@7`."""
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from tally_engine import Segment, SegmentSet, When
-from tally_engine.reading import InputError, located
+from tally_engine import Policy, Rule, Segment, SegmentSet, When
+from tally_engine.reading import InputError, glob_matcher, has_wildcard, located
 from tally_engine.wording import unknown
 
 _POSITION = re.compile(r"@(-?[0-9]{1,18})")
@@ -13,10 +14,28 @@ _POSITION = re.compile(r"@(-?[0-9]{1,18})")
 def condition(selector: str) -> When:
     """The same as a rule's condition."""
     if (match := _POSITION.fullmatch(selector)) is None:
-        return When(role=selector, literal=True)
+        return When(role=selector)
     if int(match[1]) < 0:
         raise InputError(f"there is no segment {match[1]}; the nearest is 0")
     return When(index=int(match[1]))
+
+
+def with_exact_roles(flags: Policy, segments: Sequence[Segment]) -> Policy:
+    """A role may hold `*` or `?`. A flag that spells out such a role means that role alone."""
+
+    def is_exact(rule: Rule) -> bool:
+        role = rule.when.role
+        return _is_selector(rule) and role is not None and has_wildcard(role) and any(s.role == role for s in segments)
+
+    if not any(map(is_exact, flags.rules)):
+        return flags
+    return replace(
+        flags, rules=[replace(r, when=replace(r.when, literal=True)) if is_exact(r) else r for r in flags.rules]
+    )
+
+
+def _is_selector(rule: Rule) -> bool:
+    return (rule.place or "").startswith(("--segment", "--without"))
 
 
 def unused_rules(segment_set: SegmentSet) -> Iterator[str]:
@@ -25,7 +44,7 @@ def unused_rules(segment_set: SegmentSet) -> Iterator[str]:
         when = rule.when
         if positions or not rule.place:
             continue
-        if rule.place.startswith(("--segment", "--without")):
+        if _is_selector(rule):
             with located(rule.place):
                 select(when.role if when.role is not None else f"@{when.index}", segment_set.segments)
         elif when.names_one and when.id is not None:
@@ -37,6 +56,9 @@ def select(selector: str, segments: Sequence[Segment]) -> list[int]:
     if match := _POSITION.fullmatch(selector):
         return [checked_index(int(match[1]), segments)]
     positions = [position for position, segment in enumerate(segments) if segment.role == selector]
+    if not positions and has_wildcard(selector):
+        matches = glob_matcher(selector)
+        positions = [position for position, segment in enumerate(segments) if matches(segment.role)]
     if not positions:
         roles = dict.fromkeys(segment.role for segment in segments)
         partial = [role for role in roles if selector and selector.lower() in role.lower()]

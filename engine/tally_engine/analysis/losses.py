@@ -4,10 +4,10 @@ from collections import Counter as Multiset
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tally_engine.policy.patterns import glob_matcher
 from tally_engine.policy.result import FitResult
 from tally_engine.policy.rule import Rule
 from tally_engine.policy.segment_set import rule_name
+from tally_engine.reading.globs import glob_matcher
 from tally_engine.values import Action, Kind
 from tally_engine.wording import listed
 

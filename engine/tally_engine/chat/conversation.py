@@ -32,7 +32,7 @@ from tally_engine.chat.objects import Document, document_of
 from tally_engine.chat.placement import Layout, place
 from tally_engine.chat.rounds import Outline, outline
 from tally_engine.chat.rows import Tag, as_read, flat_cost, placed, remembered, tags_of
-from tally_engine.chat.transcript import Dialect, Fault, Feature, Message, Transcript
+from tally_engine.chat.transcript import Dialect, Fault, Feature, Message, Speaker, Transcript
 from tally_engine.chat.unread import UnreadFinder, UnreadParts
 from tally_engine.counters import load_counter
 from tally_engine.counting.counter import Counter
@@ -136,6 +136,23 @@ class Conversation:
                 f"The model's window is not known; unless you give one, it is taken as {self.window:,} tokens."
             )
         return (*assumed, *source.transcript.notes, *uncounted_warnings(source.transcript))
+
+    @property
+    def exchanges(self) -> tuple[int, ...]:
+        """For each prompt of the user's, the number of the message that begins it, as `Segment.message` has it."""
+        messages, found = self._source.layout.messages, self._source.layout.outline
+        starts = set()
+        for number in {found.question, *(reply.asked_by for reply in found.replies)}:
+            if number is not None:
+                while number and messages[number - 1].speaker is Speaker.USER:
+                    number -= 1
+                starts.add(number)
+        return tuple(sorted(starts))
+
+    def calls_answered(self, message: int) -> dict[str, str]:
+        """For each result in a message, by its id, the id of its call."""
+        calls, parts = self._source.layout.outline.calls, self._source.layout.messages[message].parts
+        return {path_name(part.path): path_name(calls[part.path].path) for part in parts if part.path in calls}
 
     def cost(self, tokens: int) -> Decimal | None:
         """The list price of so many uncached input tokens in US dollars, if it is known."""

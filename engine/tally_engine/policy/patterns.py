@@ -1,9 +1,7 @@
-"""Patterns and globs from a policy. A stranger may have written them, so their size and time are bounded."""
+"""Patterns from a policy. A stranger may have written them, so their size and time are bounded."""
 
-import fnmatch
 import re
 import time
-from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -19,16 +17,6 @@ _MOST_REPEATS = 100_000
 _SECONDS = 1.0
 _SECONDS_PER_BYTE = 0.25 / 2**20
 _PIECES = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]|\{([0-9]+)(?:,[0-9]*)?\}|.", re.DOTALL)
-
-
-def has_wildcard(glob: str | None) -> bool:
-    return glob is not None and ("*" in glob or "?" in glob)
-
-
-@lru_cache(maxsize=256)
-def glob_matcher(glob: str) -> Callable[[str], object]:
-    """Only `*` and `?` are special, since ids and paths hold brackets."""
-    return re.compile(fnmatch.translate(glob.replace("[", "[[]"))).match
 
 
 def checked_pattern(pattern: object) -> str:

@@ -7,6 +7,7 @@ from functools import cached_property
 from heapq import merge
 
 from tally_engine.chat.conversation import Conversation
+from tally_engine.chat.costs.prices import Cost, cost_of_call
 from tally_engine.chat.logs.reader import Log, LoggedCall
 from tally_engine.chat.turns.timeline import Timeline
 from tally_engine.counting.cache import Progress
@@ -51,6 +52,13 @@ class LoggedRecording(Recording):
 
     def turn(self, record: int = -1) -> int:
         return self._calls[self.number(record) - 1].turn
+
+    def cost(self, record: int | None = None, turn: int | None = None) -> Cost | None:
+        assert self.log is not None
+        timeline = self.log.timeline if record is None else self.timeline(record)
+        turn = turn or (len(timeline.turns) if record is None else self.turn(record))
+        logged = next((call for call in reversed(self._calls) if call.timeline is timeline and call.turn == turn), None)
+        return cost_of_call(timeline._calls[turn - 1].charges, time_of(logged.timestamp)) if logged else None
 
     def calls(self) -> Iterator[Call]:
         for summary in self._summaries:

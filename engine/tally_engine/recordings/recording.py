@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from tally_engine.chat.conversation import Conversation
+from tally_engine.chat.costs.prices import Cost
 from tally_engine.chat.logs.reader import Log
 from tally_engine.chat.turns.timeline import Timeline
 from tally_engine.counting.cache import Progress
@@ -82,6 +83,13 @@ class Recording(ABC):
     @abstractmethod
     def billing(self, record: int = -1) -> tuple[datetime | None, Usage | None]:
         """The time and the usage that were recorded for one call. Nothing is counted."""
+
+    @abstractmethod
+    def cost(self, record: int | None = None, turn: int | None = None) -> Cost | None:
+        """The list price of a call's recorded usage, if both are known. A `turn` is one of that call's timeline.
+
+        Without a `record`, the timeline is a log's main conversation, or else the last call's.
+        """
 
     def turn(self, record: int = -1) -> int:
         """Which turn of its timeline a call is."""

@@ -3,6 +3,7 @@
 from rich.text import Text
 
 from tally_engine import Report
+from tally_engine.wording import strategy_text
 from tally_screens.drawing.columns import bar, joined, plain
 from tally_screens.drawing.palette import Palette
 from tally_screens.model.listing import Listing
@@ -13,8 +14,8 @@ def _shares(listing: Listing, palette: Palette) -> list[tuple[int, str, str, str
     cut = sum(row.tokens for row in listing.truncated)
     return [
         (report.pinned, "█", palette.accent, "pinned"),
-        (report.used - report.pinned - cut, "▓", palette.good, "whole"),
-        (cut, "▒", palette.warning, "cut"),
+        (report.used - report.pinned - cut, palette.solid("▓"), palette.good, "whole"),
+        (cut, palette.solid("▒"), palette.warning, "cut"),
         (report.input_limit - report.used, "·", palette.muted, "free"),
         (report.reserve, "╱", palette.muted, "reserved"),
     ]
@@ -45,14 +46,14 @@ def legend(listing: Listing, palette: Palette) -> Text:
 def settings(listing: Listing) -> list[str]:
     words = [f"window {listing.report.window:,}"]
     if config := listing.plan.config if listing.plan else None:
-        words.append(f"truncate {config.truncate}")
+        words.append(f"truncate {strategy_text(config.truncate)}")
         words += [f"margin {config.margin:,} in the reserve"] if config.margin else []
         words += [f"step {config.step:,}"] if config.step else []
         words += [f"{config.compat} rules"] if config.compat else []
     return words
 
 
-def summary(listing: Listing, palette: Palette) -> Text:
+def summary(listing: Listing, palette: Palette, *, brief: bool = False) -> Text:
     report, dropped, cut = listing.report, listing.dropped, len(listing.truncated)
     used = Text.assemble((f"{report.used:,}", "bold"), f" of {report.input_limit:,} used")
     losses = [
@@ -61,7 +62,7 @@ def summary(listing: Listing, palette: Palette) -> Text:
     ]
     if not (dropped or cut or report.overflow):
         return joined([used, Text("✓ everything fits", palette.good)])
-    return joined([used, f"{listing.demand:,} asked for", *losses])
+    return joined([used, "" if brief else f"{listing.demand:,} asked for", *losses])
 
 
 def counter_label(report: Report, palette: Palette) -> Text:

@@ -14,7 +14,7 @@ Cell = str | Text
 @dataclass(frozen=True)
 class Column:
     title: str
-    #: None takes the rest of the line. Users' text goes there, as terminals disagree on some widths.
+    #: None takes the rest of the line. Users' longer text goes there, as terminals disagree on some widths.
     width: int | None = None
     right: bool = False
 
@@ -103,6 +103,20 @@ def bar(parts: Sequence[tuple[int, str, str]], width: int, scale: int | None = N
         text.append(glyph * (edge - drawn), style)
         drawn = edge
     return text.append(" " * (width - drawn))
+
+
+def fine_bar(amount: int, top: int, width: int, style: str) -> Text:
+    """To an eighth of a cell, so that small amounts differ too. One above `top` ends in an arrow."""
+    if amount > top:
+        return Text("█" * (width - 1) + "»", style)
+    whole, eighths = divmod(max(amount > 0, round(8 * width * amount / max(1, top))), 8)
+    return Text("█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip(), style)
+
+
+def percent(part: int, whole: int) -> str:
+    """Only nothing is 0%, and only all is 100%."""
+    text = f"{part / max(1, whole):.0%}"
+    return {"0%": "<1%", "100%": ">99%"}.get(text, text) if 0 < part < whole else text
 
 
 def digits(number: int) -> int:

@@ -3,6 +3,7 @@
 from rich.text import Text
 
 from tally_engine import PoolRow, ReportDiff, ReportRow
+from tally_engine.wording import strategy_text
 from tally_screens.drawing.columns import Cell, Column, Table, joined
 from tally_screens.drawing.palette import FATE_WIDTH, Palette
 from tally_screens.drawing.segments import tokens_text
@@ -63,7 +64,7 @@ def segments_table(diff: ReportDiff, palette: Palette) -> Table:
         old, new = change.old, change.new
         names = ("priority", "strategy", "dropped_in", "omitted") if old and new and old.action is new.action else ()
         others = [
-            f"{name.replace('dropped_in', 'round')} {getattr(old, name)} → {getattr(new, name)}"
+            f"{name.replace('dropped_in', 'round')} {getattr(old, name)} → {strategy_text(str(getattr(new, name)))}"
             for name in names or ("priority",) * bool(old and new)
             if getattr(old, name) != getattr(new, name) and None not in (getattr(old, name), getattr(new, name))
         ]

@@ -25,7 +25,7 @@ def strategy_table(packed: Packed, palette: Palette) -> Table:
 
     def cells(number: int) -> list[Cell]:
         packing = packed.packings[number]
-        parts = [(packing.tokens, "▓", palette.good), (packing.free, "·", palette.muted)]
+        parts = [(packing.tokens, "█", palette.good), (packing.free, "·", palette.muted)]
         picture = bar([*parts, (packing.reserve, "╱", palette.muted)], _BAR)
         score = Text(f"{packing.score:.6g}", f"bold {palette.good}" if packing.score == best else "")
         chosen = " ".join(map(str, packing.selected[:200]))

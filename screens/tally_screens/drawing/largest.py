@@ -7,8 +7,10 @@ from rich.text import Text
 
 from tally_engine import Plan
 from tally_engine.wording import listed
-from tally_screens.drawing.columns import Cell, Column, Table, bar, digits
+from tally_screens.drawing.columns import Cell, Column, Table, bar, digits, percent
 from tally_screens.drawing.palette import FORM_WIDTH, Palette
+from tally_screens.drawing.segments import segment_name
+from tally_screens.model.snapshot import Snapshot
 
 _BAR = 18
 
@@ -33,16 +35,20 @@ def usage_of(plan: Plan) -> UsageBreakdown:
     return UsageBreakdown(plan, sorted(range(len(sizes)), key=sizes.__getitem__, reverse=True), duplicates)
 
 
-def largest_segments(usage: UsageBreakdown, palette: Palette) -> Table:
+def largest_segments(usage: UsageBreakdown, snapshot: Snapshot, palette: Palette) -> Table:
     plan = usage.plan
     top = plan.rows[usage.by_size[0]].original_tokens if usage.by_size else 0
 
     def cells(number: int) -> list[Cell]:
         row = plan.rows[usage.by_size[number]]
         share = _share(row.tokens, row.original_tokens, top, plan, palette)
-        return [*share, palette.fate(row.action, row.form), f"#{row.index} {row.role}"]
+        return [
+            *share,
+            palette.fate(row.action, row.form),
+            Text.assemble(f"#{row.index} ", segment_name(snapshot, palette, row.segment)),
+        ]
 
-    columns = [*_columns(plan), Column("fate", FORM_WIDTH), Column("segment")]
+    columns = [*_columns(plan), Column("fate", FORM_WIDTH * (plan.used < plan.demand)), Column("segment")]
     return Table.of(columns, len(usage.by_size), cells, "There are no segments.")
 
 
@@ -79,15 +85,15 @@ def duplicates(usage: UsageBreakdown, palette: Palette) -> Table:
 
 
 def _columns(plan: Plan) -> list[Column]:
-    figure = max(5, digits(plan.demand))
+    figure, is_lossy = max(6, digits(plan.demand)), plan.used < plan.demand
     return [
-        Column("asked", figure, True),
+        Column("asked" if is_lossy else "tokens", figure, True),
         Column("share", 5, True),
-        Column("in", figure, True),
-        Column("█ in ░ lost", _BAR),
+        Column("in", figure * is_lossy, True),
+        Column("█ in ░ lost" if is_lossy else "size", _BAR),
     ]
 
 
 def _share(used: int, asked: int, top: int, plan: Plan, palette: Palette) -> list[Cell]:
     picture = bar([(used, "█", palette.good), (asked - used, "░", palette.bad)], _BAR, top)
-    return [f"{asked:,}", f"{asked / max(1, plan.demand):.0%}", f"{used:,}", picture]
+    return [f"{asked:,}", percent(asked, plan.demand), f"{used:,}", picture]

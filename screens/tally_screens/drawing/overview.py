@@ -34,7 +34,7 @@ def overview(snapshot: Snapshot, palette: Palette, width: int) -> Iterator[Text]
     yield from alarms(snapshot, palette)
     yield from remarks(snapshot, palette)
     yield from _subject(snapshot, palette)
-    yield from table_lines(segment_table(snapshot, palette, previews=snapshot.plan is None), palette)
+    yield from table_lines(segment_table(snapshot, palette), palette)
     yield from table_lines(pool_table(listing, palette), palette)
     if listing and listing.result and not all(rule.is_forced for rule in listing.result.policy.rules):
         yield from table_lines(rule_table(usage_by_rule(listing), palette), palette)

@@ -32,6 +32,12 @@ class Palette:
     caution: str = "reverse yellow"
     #: Backgrounds that tell neighbouring tokens apart.
     tints: tuple[str, ...] = ("", "reverse")
+    #: Colours that tell the layers of a chart apart. There are none where colour cannot be relied on.
+    layers: tuple[str, ...] = ()
+
+    def solid(self, pattern: str) -> str:
+        """A pattern only does the work of a colour that is missing."""
+        return "█" if self.layers else pattern
 
     def of(self, action: Action | None) -> str:
         styles = {Action.KEPT: self.good, Action.TRUNCATED: self.warning, Action.DROPPED: self.bad, None: self.muted}

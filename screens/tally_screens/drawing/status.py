@@ -38,7 +38,8 @@ def liveness(snapshot: Snapshot, palette: Palette, progress: tuple[int, int] | N
 def proof_badges(snapshot: Snapshot, palette: Palette) -> Text:
     result = snapshot.proof.verification
     if result is None:
-        return Text("digest, seal and recompute: ? not checked", palette.muted)
+        what = "digest, seal and recompute: ?" if snapshot.proof.names else "no report named, so"
+        return Text(f"{what} not checked", palette.muted)
     badges = []
     for name, level, passed in (
         ("digest", "consistent", result.consistent),
@@ -77,16 +78,17 @@ def alarms(snapshot: Snapshot, palette: Palette) -> Iterator[Text]:
         listed = " · ".join(changes[:_MOST_CHANGES_NAMED]) + (f" · {more:,} more" if more > 0 else "")
         effect = "" if snapshot.baseline_is_set or not snapshot.baseline else f"  ⇒ {_effect(snapshot.baseline)}"
         yield banner("WHAT IF", palette.caution, listed + effect)
-    if snapshot.suggestion:
-        name, kept = snapshot.suggestion
-        yield banner(
-            "A",
-            f"reverse {palette.good}",
-            f"The preset {name} " + (f"would keep {kept}" if kept else "shortens before it drops"),
-        )
     if snapshot.baseline_is_set:
         effect = _effect(snapshot.baseline) if snapshot.baseline else "this very plan"
         yield banner("BASELINE", f"reverse {palette.accent}", effect)
+
+
+def suggestion(snapshot: Snapshot, palette: Palette) -> Text | None:
+    if snapshot.suggestion is None:
+        return None
+    name, kept = snapshot.suggestion
+    effect = f"would keep {kept}" if kept else "shortens before it drops"
+    return banner("A", f"reverse {palette.good}", f"The preset {name} {effect}")
 
 
 def remarks(snapshot: Snapshot, palette: Palette) -> Iterator[Text]:

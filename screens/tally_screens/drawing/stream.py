@@ -113,7 +113,7 @@ def reserve_bar(output: stream.OutputEstimate, steps: int, reserve: int, palette
     total = max(output.tokens, output.reported or 0)
     so_far = output.tokens_after(steps) + total - output.tokens
     within = min(so_far, reserve or so_far)
-    parts = [(within, "▓", palette.good), (so_far - within, "!", palette.alarm)]
+    parts = [(within, "█", palette.good), (so_far - within, "!", palette.alarm)]
     return bar([*parts, ((reserve or total) - so_far, "╱", palette.muted)], width, max(total, reserve))
 
 

@@ -1,8 +1,9 @@
 """A context's size over the turns."""
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, cycle, pairwise
 from typing import NamedTuple
 
 from rich.text import Text
@@ -10,20 +11,26 @@ from rich.text import Text
 from tally_engine.chat import Arrival, Kind, Timeline, Turn
 from tally_screens.drawing.columns import Cell, Column, Table, digits, plain
 from tally_screens.drawing.palette import Palette
+from tally_screens.model.naming import name_of
 
-_TOOL_GLYPHS = "▚▞▙"
+_TOOLS_NAMED = 3
+#: One for each layer, where there is no colour.
+_PATTERNS = "·█▓▒░#=+:◆"
+_EIGHTHS = " ▁▂▃▄▅▆▇█"
+_THINNEST_NAMED = 0.001
 _WIDEST_COLUMN = 10
+_NARROWEST_WITH_A_GAP = 3
 _SETUP = (Kind.FRAMING, Kind.SYSTEM, Kind.TOOL_DEFINITION)
-# A window far above the context would flatten the chart, so it is then named and not drawn.
+# A window far above the context would flatten the chart, so it is then not drawn.
 _HIGHEST_WINDOW_DRAWN = 2
 
 
 class _Layer(NamedTuple):
     name: str
-    glyph: str
-    style: str
     kinds: tuple[Kind, ...] = ()
     tools: frozenset[str] = frozenset()
+    glyph: str = "█"
+    colour: str = ""
 
     def tokens(self, turn: Turn) -> int:
         of_tools = (tokens for tool, tokens in turn.by_tool.items() if tool in self.tools)
@@ -39,8 +46,9 @@ class Chart:
         self._top = max(1, peak, window if window <= _HIGHEST_WINDOW_DRAWN * peak else 0)
         self.margin = digits(self._top) + 1
         room = max(1, width - self.margin)
-        self._stride = -(-len(turns) // room) or 1
-        self._buckets = [turns[start : start + self._stride] for start in range(0, len(turns), self._stride)]
+        columns = min(len(turns), room)
+        self._starts = [column * len(turns) // columns for column in range(columns)]
+        self._buckets = [turns[start:stop] for start, stop in pairwise([*self._starts, len(turns)])]
         self._cells = min(_WIDEST_COLUMN, room // max(1, len(self._buckets)))
         self._shown = [max(bucket, key=lambda turn: turn.tokens) for bucket in self._buckets]
         self._layers = [layer for layer in _layers(self._shown, palette) if any(map(layer.tokens, self._shown))]
@@ -61,54 +69,78 @@ class Chart:
             for turn, stack in zip(self._shown, stacks, strict=True):
                 text.append_text(self._cell(turn, stack, row, level, on_window=row == window_row))
             yield text
-        column = (selected - 1) // self._stride * self._cells + (self._cells - 1) // 2
+        column = (bisect_right(self._starts, selected - 1) - 1) * self._cells + (self._cells - 1) // 2
         yield Text(" " * (self.margin + column) + "▲", f"bold {palette.accent}")
 
     def legend(self) -> list[Text]:
         palette = self._palette
-        keys = [Text.assemble((layer.glyph, layer.style), " ", plain(layer.name)) for layer in self._layers]
-        keys.append(Text(f"─ window {self._window:,}" + " (above the chart)" * (self._window > self._top), palette.bad))
-        if any(turn.provider_tokens for turn in self._shown):
+        seen = (layer for layer in self._layers if max(map(layer.tokens, self._shown)) >= _THINNEST_NAMED * self._top)
+        keys = [Text.assemble((layer.glyph, layer.colour), " ", plain(layer.name)) for layer in seen]
+        if self._window <= self._top:
+            keys.append(Text(f"─ window {self._window:,}", palette.bad))
+        if any(map(_provider_differs, self._shown)):
             keys.append(Text("● provider-reported"))
         if any(turn.compacted for bucket in self._buckets for turn in bucket):
             keys.append(Text("▼ compaction", palette.warning))
         return keys
 
     def _cell(self, turn: Turn, stack: Sequence[int], row: int, level: float, on_window: bool) -> Text:
-        middle = (row + 0.5) * level if row else min(level, turn.tokens) / 2
-        layer = next((layer for layer, top in zip(self._layers, stack, strict=True) if top > middle), None)
         empty = ("─", self._palette.bad) if on_window else (" ", "")
-        cells = [(layer.glyph, layer.style) if layer else empty] * max(1, self._cells - 1)
-        if turn.provider_tokens and row == max(0, round(turn.provider_tokens / level) - 1):
-            cells[len(cells) // 2] = ("●", "bold")
-        elif on_window and self._cells == 1:
-            cells = [empty]
+        # The layer at each eighth of the cell's height. Above the last one is the background.
+        eighths = [
+            bisect_right(stack, (row + (eighth + 0.5) / 8) * level) if row or eighth else bisect_right(stack, 0)
+            for eighth in range(8)
+        ]
+        cells = [self._glyph(eighths) or empty] * (self._cells - (self._cells >= _NARROWEST_WITH_A_GAP))
+        if _provider_differs(turn) and row == max(0, round((turn.provider_tokens or 0) / level) - 1):
+            behind = self._layers[eighths[4]].colour if eighths[4] < len(self._layers) and self._palette.layers else ""
+            cells[len(cells) // 2] = ("●", f"bold on {behind}" if behind else "bold")
+        elif on_window and self._cells < _NARROWEST_WITH_A_GAP:
+            cells[-1] = empty
         return Text.assemble(*cells, *[empty] * (self._cells - len(cells)))
+
+    def _glyph(self, eighths: Sequence[int]) -> tuple[str, str] | None:
+        """A cell has two colours, so it shows the two layers that fill most of it."""
+        layers = self._layers
+        if not self._palette.layers:
+            return (layers[eighths[3]].glyph, "") if eighths[3] < len(layers) else None
+        chief = sorted(layer for layer, _ in Counter(eighths).most_common(2))
+        lower, upper = chief[0], len(layers) if eighths[-1] == len(layers) else chief[-1]
+        if lower == len(layers):
+            return None
+        if lower == upper:
+            # Some fonts leave a gap between lines, which the background fills.
+            return "█", f"{layers[lower].colour} on {layers[lower].colour}"
+        behind = f" on {layers[upper].colour}" if upper < len(layers) else ""
+        return _EIGHTHS[eighths.index(upper)], layers[lower].colour + behind
+
+
+def _provider_differs(turn: Turn) -> bool:
+    """In a log, the layer that is not in the log mostly makes up the difference."""
+    return turn.provider_tokens not in (None, 0, turn.tokens)
 
 
 def _layers(turns: Sequence[Turn], palette: Palette) -> list[_Layer]:
     totals: Counter[str] = Counter()
     for turn in turns:
         totals.update(turn.by_tool)
-    named = [tool for tool, _ in totals.most_common(len(_TOOL_GLYPHS))]
-    styles = (palette.warning, palette.bad, palette.accent)
-    return [
-        _Layer("not in the log", "·", palette.muted, (Kind.UNLOGGED,)),
-        _Layer("system and tools", "█", palette.accent, _SETUP),
-        _Layer("user", "▓", palette.good, (Kind.USER, Kind.PASSAGE)),
-        _Layer("assistant", "▒", palette.good, (Kind.ASSISTANT, Kind.TOOL_CALL)),
-        _Layer("thinking", "░", palette.accent, (Kind.THINKING,)),
-        *(
-            _Layer(f"tool:{t}", g, s, tools=frozenset([t]))
-            for t, g, s in zip(named, _TOOL_GLYPHS, styles, strict=False)
-        ),
-        _Layer("other results", "▪", palette.warning, tools=frozenset(totals.keys() - named)),
-        _Layer("media and unknown", "◆", palette.muted, (Kind.MEDIA, Kind.UNKNOWN)),
+    named = [tool for tool, _ in totals.most_common(_TOOLS_NAMED)]
+    layers = [
+        _Layer("not in the log", (Kind.UNLOGGED,)),
+        _Layer("system and tools", _SETUP),
+        _Layer("user", (Kind.USER, Kind.PASSAGE)),
+        _Layer("assistant", (Kind.ASSISTANT, Kind.TOOL_CALL)),
+        _Layer("thinking", (Kind.THINKING,)),
+        *(_Layer(f"{tool} results".strip(), tools=frozenset([tool])) for tool in named),
+        _Layer("other results", tools=frozenset(totals.keys() - named)),
+        _Layer("media and unknown", (Kind.MEDIA, Kind.UNKNOWN)),
     ]
+    looks = zip(layers, _PATTERNS, palette.layers or cycle([""]), strict=False)
+    return [layer._replace(glyph=palette.solid(pattern), colour=colour) for layer, pattern, colour in looks]
 
 
-def turn_table(timeline: Timeline, palette: Palette) -> Table:
-    turns, events = timeline.turns, turn_events(timeline)
+def turn_table(timeline: Timeline, palette: Palette, project: str | None = None) -> Table:
+    turns, events = timeline.turns, turn_events(timeline, project)
     figure = max([7, *(digits(max(turn.tokens, turn.provider_tokens or 0)) for turn in turns)])
     reported = any(turn.provider_tokens is not None for turn in turns)
 
@@ -116,7 +148,7 @@ def turn_table(timeline: Timeline, palette: Palette) -> Table:
         turn = turns[number]
         added = Text(f"+{turn.added:,}" if turn.added else "", palette.warning if turn.number in events else "")
         provider = "-" if turn.provider_tokens is None else f"{turn.provider_tokens:,}"
-        usual = plain(_arrival(turn.largest) if turn.largest else "", palette.muted)
+        usual = plain(_arrival(turn.largest, project) if turn.largest else "", palette.muted)
         words = plain(" · ".join(events[turn.number]), palette.warning) if turn.number in events else usual
         return [str(turn.number), f"≈{turn.counted:,}", provider, added, words]
 
@@ -129,16 +161,17 @@ def turn_table(timeline: Timeline, palette: Palette) -> Table:
     return Table.of(columns, len(turns), cells, "The model has not been called yet.")
 
 
-def turn_events(timeline: Timeline) -> Mapping[int, list[str]]:
+def turn_events(timeline: Timeline, project: str | None = None) -> Mapping[int, list[str]]:
     events: dict[int, list[str]] = defaultdict(list)
     for number in timeline.compactions:
         events[number].append("▼ compacted")
     for turn in timeline.jumps:
-        events[turn.number].append(f"↑ jump: {_arrival(turn.largest)}" if turn.largest else "↑ jump")
+        events[turn.number].append(f"↑ jump: {_arrival(turn.largest, project)}" if turn.largest else "↑ jump")
     for again, first in timeline.repeats:
-        events[again.turn].append(f"↻ read twice, first in turn {first.turn}: {_arrival(again)}")
+        events[again.turn].append(f"↻ read twice, first in turn {first.turn}: {_arrival(again, project)}")
     return events
 
 
-def _arrival(arrival: Arrival) -> str:
-    return " ".join(f"{arrival.role} ({arrival.tokens:,}) {arrival.arguments or ''}".split())
+def _arrival(arrival: Arrival, project: str | None) -> str:
+    name, topic = name_of(arrival.role, None if arrival.arguments is None else arrival.arguments.encode(), project)
+    return f"{name} ({arrival.tokens:,}) {topic}".strip()

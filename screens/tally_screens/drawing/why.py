@@ -1,14 +1,23 @@
 """Why the selected segment met its fate, and its fixes."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from heapq import nlargest
 
 from rich.text import Text
 
-from tally_engine import Action, Explanation, Fix, ReportRow
-from tally_screens.drawing.columns import plain
-from tally_screens.drawing.palette import Palette
+from tally_engine import Action, Explanation, Fix, Kind, ReportRow
+from tally_engine.wording import plural
+from tally_screens.drawing.columns import digits, fitted, joined, percent, plain
+from tally_screens.drawing.palette import FATES, Palette
+from tally_screens.drawing.segments import named
+from tally_screens.model.listing import Entry
+from tally_screens.model.shape import Exchange
+from tally_screens.model.snapshot import Snapshot
 
+_MOST_NAMED = 4
+_WIDEST_NAME = 38
 _ROWS_WITHOUT_TEXT = {
     "framing": "What the provider adds that belongs to no message: the reply's priming and the tools' preamble.",
     "not-in-the-log": "The provider's count less ours: system prompt, tool schemas and tokenizer difference.",
@@ -47,6 +56,32 @@ def why_paragraphs(segment_id: str, explanation: Explanation, advice: Advice, pa
     for surprise in explanation.surprises:
         yield plain(f"⚠ {surprise}", palette.warning)
     yield from map(plain, explanation.details)
+
+
+def origin_paragraph(snapshot: Snapshot, entry: Entry, palette: Palette) -> Text | None:
+    """A segment's share of the whole and, for a result, the call in full, which the table may have shortened."""
+    if snapshot.listing is None or entry.row is None:
+        return None
+    share = f"It is {percent(entry.row.original_tokens, snapshot.listing.demand)} of all tokens"
+    name, topic = snapshot.name_of(entry.position)
+    is_result = topic and entry.segment and entry.segment.kind is Kind.TOOL_RESULT
+    return plain(f"{share}, and the result of {name} {topic}" if is_result else f"{share}.", palette.muted)
+
+
+def exchange_paragraphs(snapshot: Snapshot, exchange: Exchange, palette: Palette) -> Iterator[Text]:
+    listing, positions = snapshot.listing, exchange.positions
+    assert listing is not None
+    size = f"{plural(exchange.tokens, 'token')} in {plural(len(positions), 'segment')}"
+    yield Text(f"{size}: {percent(exchange.tokens, listing.demand)} of all.", "bold")
+    actions = Counter(listing.actions[positions.start : positions.stop])
+    if set(actions) != {Action.KEPT}:
+        yield joined(
+            Text(f"{mark} {actions[a]:,} {word}", palette.of(a)) for a, (mark, word) in FATES.items() if actions[a]
+        )
+    for at in nlargest(_MOST_NAMED, positions, key=listing.sizes.__getitem__):
+        name, topic = snapshot.name_of(at)
+        figure = f"{listing.sizes[at]:,}  ".rjust(digits(exchange.tokens) + 2)
+        yield Text.assemble(figure, fitted(named(name, topic, _WIDEST_NAME, "", palette.accent), _WIDEST_NAME))
 
 
 def recorded_paragraphs(row: ReportRow, palette: Palette) -> Iterator[Text]:

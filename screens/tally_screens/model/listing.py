@@ -1,20 +1,22 @@
 """The rows of the segment table. Reading one row costs the same whatever their number."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress, count
+from itertools import compress, count, takewhile
 from operator import is_not
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from tally_engine import Action, FitResult, Plan, Priority, Report, ReportRow, Segment, SegmentSet
-from tally_engine.wording import score_text
+from tally_engine import Action, Counter, FitResult, Kind, Plan, Priority, Report, ReportRow, Segment, SegmentSet
+from tally_screens.model.naming import name_of
+from tally_screens.model.shape import Exchange, Shape
 
 if TYPE_CHECKING:
     from tally_engine.chat import Conversation
     from tally_engine.wire import WireFit
+
+_SHAPES: WeakKeyDictionary[SegmentSet, tuple[Counter, Shape]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,30 @@ class Listing:
     def position_of(self, entry_id: str) -> int | None:
         return self.segment_set.position_of.get(entry_id) if self.segment_set else self._report_positions.get(entry_id)
 
+    def name_of(self, position: int, project: str | None = None) -> tuple[str, str]:
+        call = self.call_of(position)
+        return name_of(self.members[position].role, call.data if call else None, project)
+
+    def call_of(self, position: int) -> Segment | None:
+        """The tool call that a segment is, or answers."""
+        if self.segment_set is None or self.conversation is None:
+            return None
+        segment = self.segment_set.segments[position]
+        if segment.kind is not Kind.TOOL_RESULT or segment.message is None:
+            return segment if segment.kind is Kind.TOOL_CALL else None
+        if segment.message not in self._answered:
+            self._answered[segment.message] = self.conversation.calls_answered(segment.message)
+        at = self.segment_set.position_of.get(self._answered[segment.message].get(str(segment.id), ""))
+        return None if at is None else self.segment_set.segments[at]
+
+    def prompt_of(self, exchange: Exchange) -> Entry:
+        """Agents put notes of their own, in tags, ahead of what the person wrote."""
+        assert self.segment_set is not None
+        segments = self.segment_set.segments
+        asking = takewhile(lambda at: segments[at].kind in (Kind.USER, Kind.MEDIA, Kind.PASSAGE), exchange.positions)
+        own = (at for at in asking if segments[at].kind is Kind.USER and not segments[at].data.startswith(b"<"))
+        return self.entry(next(own, exchange.positions.start))
+
     def lost_among(self, positions: Sequence[int]) -> list[int]:
         """The places in `positions` of the segments that are dropped or cut."""
         lost = Action.DROPPED, Action.TRUNCATED
@@ -111,13 +137,20 @@ class Listing:
         return [None if index is None else self.plan.actions[index] for index in self.segment_set.indexes]
 
     @cached_property
-    def sizes(self) -> Sequence[int]:
-        """Each position's tokens whole: 0 if it is left out."""
+    def shape(self) -> Shape:
         if self.plan is None or self.segment_set is None:
-            return [row.original_tokens for row in self.report.rows]
-        counts = self.plan.segments.counts(self.plan.config.counter)
-        pairs = zip(self.segment_set.segments, self.segment_set.indexes, strict=True)
-        return [0 if index is None else counts[index] + segment.overhead for segment, index in pairs]
+            return Shape.of(self.members, [row.original_tokens for row in self.report.rows], None)
+        counter, known = self.plan.config.counter, _SHAPES.get(self.segment_set)
+        if known is None or known[0] != counter:
+            counts = self.plan.segments.counts(counter)
+            pairs = zip(self.segment_set.segments, self.segment_set.indexes, strict=True)
+            sizes = [0 if index is None else counts[index] + segment.overhead for segment, index in pairs]
+            known = _SHAPES[self.segment_set] = counter, Shape.of(self.members, sizes, self.conversation)
+        return known[1]
+
+    @property
+    def sizes(self) -> Sequence[int]:
+        return self.shape.sizes
 
     @cached_property
     def dropped(self) -> int:
@@ -135,6 +168,10 @@ class Listing:
     def largest_pinned(self) -> ReportRow | None:
         pinned = [position for position, row in enumerate(self.members) if row.priority is Priority.PINNED]
         return self.entry(max(pinned, key=self.sizes.__getitem__)).row if pinned else None
+
+    @cached_property
+    def _answered(self) -> dict[int, dict[str, str]]:
+        return {}
 
     @cached_property
     def _report_positions(self) -> dict[str, int]:
@@ -166,28 +203,3 @@ class Comparison:
             positions = (before.position_of(str(entry_id)) for entry_id in ids)
             actions = [None if position is None else actions[position] for position in positions]
         return frozenset(compress(count(), map(is_not, actions, after.actions)))
-
-
-class Widths(NamedTuple):
-    """The lengths of the longest score and group name: 0 if no segment has one."""
-
-    score: int
-    group: int
-
-
-_WIDTHS: WeakKeyDictionary[SegmentSet, Widths] = WeakKeyDictionary()
-
-
-def widths(segment_set: SegmentSet) -> Widths:
-    """Remembered, since a change of budget leaves the segments as they are."""
-    if segment_set not in _WIDTHS:
-        scores = {segment.score for segment in segment_set.segments} - {0}
-        groups = {segment.group for segment in segment_set.segments} - {None}
-        texts = map(score_text, scores), map(group_label, groups)
-        _WIDTHS[segment_set] = Widths(*(max(map(len, each), default=0) for each in texts))
-    return _WIDTHS[segment_set]
-
-
-def group_label(group: str | None) -> str:
-    """A request's groups are named by a path, of which only the index tells them apart."""
-    return "-" if group is None else re.sub(r"^\w+(?=\[\d+\]$)", "", group)

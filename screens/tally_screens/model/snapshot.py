@@ -1,6 +1,5 @@
 """All that the screens draw, frozen at one moment."""
 
-from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -8,6 +7,7 @@ from tally_engine import Context, FitConfig, Plan, Policy, ReportDiff, SegmentSe
 from tally_screens.model.changes import Side
 from tally_screens.model.conversation import ConversationState
 from tally_screens.model.listing import Comparison, Listing
+from tally_screens.model.shape import Exchange
 from tally_screens.model.subjects import Audited, Packed, Streamed
 from tally_screens.model.view import View
 from tally_screens.model.whatif import NO_CHANGES
@@ -37,6 +37,8 @@ class Snapshot:
     #: The table's rows that are dropped or cut, and each position's row, unless `order` ascends.
     lost_rows: Sequence[int] = ()
     sorted_rows: Mapping[int, int] | None = None
+    #: The tokens, whole, of the segments that a search or filter leaves.
+    shown_tokens: int | None = None
     view: View = field(default_factory=View)
     #: The policy as files and flags give it, with its figures and its segments.
     base: Policy | None = None
@@ -67,6 +69,8 @@ class Snapshot:
     notes: tuple[str, ...] = ()
     facts: tuple[str, ...] = ()
     assumptions: tuple[str, ...] = ()
+    #: The facts again, the most important first, for a terminal that has room for only a few.
+    chief_facts: tuple[str, ...] = ()
     is_read: bool = False
     #: Why the files are not being followed.
     not_live: str | None = None
@@ -81,12 +85,22 @@ class Snapshot:
     def plan(self) -> Plan | None:
         return self.listing.plan if self.listing else None
 
-    def row_of(self, entry_id: str | None) -> int | None:
-        """Where the table shows this segment, if it does."""
-        position = self.listing.position_of(entry_id) if self.listing and entry_id else None
-        if position is None:
+    @property
+    def exchanges(self) -> Sequence[Exchange]:
+        """Those that the table folds by. A sorted or filtered table has none."""
+        return self.listing.shape.exchanges if self.listing and self.view == View() else ()
+
+    @property
+    def opening(self) -> str | None:
+        """The id of the segment that matters most: the first loss, or else the largest."""
+        if self.listing is None or not self.order:
             return None
-        if self.sorted_rows is not None:
-            return self.sorted_rows.get(position)
-        row = bisect_left(self.order, position)
-        return row if position in self.order[row : row + 1] else None
+        return self.listing.entry(self.order[self.lost_rows[0]] if self.lost_rows else self.listing.shape.largest).id
+
+    @property
+    def project(self) -> str | None:
+        return self.chat_state.log.project if self.chat_state and self.chat_state.log else None
+
+    def name_of(self, position: int) -> tuple[str, str]:
+        assert self.listing is not None
+        return self.listing.name_of(position, self.project)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from tally_engine import Action
+from tally_engine.reading import glob_matcher
 from tally_screens.model.listing import Comparison, Listing
 
 _WORST_FIRST = {Action.DROPPED: 0, Action.TRUNCATED: 1, None: 2, Action.KEPT: 3}
@@ -59,16 +60,19 @@ def query_pattern(query: str) -> re.Pattern[bytes]:
     return re.compile(b"".join(b"(?:%s)" % choice for choice in choices))
 
 
-def search(listing: Listing, query: str) -> Sequence[int]:
-    """The positions of the segments whose role, pool, group or text holds `query`."""
+def search(listing: Listing, query: str, project: str | None = None) -> Sequence[int]:
+    """The positions of those whose name, role, pool, group or text holds `query`, or whose role it is a glob of."""
     if not query:
         return range(listing.size)
     find = query_pattern(query).search
+    roles = set(filter(glob_matcher(query), {row.role for row in listing.members}))
     if listing.segment_set is None:
-        return [at for at, row in enumerate(listing.report.rows) if find(row.role.encode())]
+        return [at for at, row in enumerate(listing.report.rows) if row.role in roles or find(row.role.encode())]
     return [
         at
         for at, segment in enumerate(listing.segment_set.segments)
-        if find(f"{segment.role} {segment.pool or ''} {segment.group or ''}".encode(errors="replace"))
+        if segment.role in roles
+        or find(f"{segment.role} {segment.pool or ''} {segment.group or ''}".encode(errors="replace"))
         or find(segment.data)
+        or (segment.tool and find(" ".join(listing.name_of(at, project)).encode(errors="replace")))
     ]

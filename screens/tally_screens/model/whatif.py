@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tally_engine import ConfigError, Context, Policy, Rule, Segment, SegmentSet, When
-from tally_engine.wording import plural, score_text
+from tally_engine.wording import plural, score_text, strategy_text
 
 if TYPE_CHECKING:
     from tally_screens.model.snapshot import Snapshot
@@ -79,7 +79,7 @@ def described(snapshot: "Snapshot") -> Iterator[str]:
         if old != new:
             yield f"{name} {old:,} → {new:,}"
     if what_if.truncate:
-        yield f"strategy {was.truncate} → {what_if.truncate}"
+        yield f"strategy {was.truncate} → {strategy_text(what_if.truncate)}"
     if what_if.counter:
         yield f"counter {was.counter.name} → {what_if.counter}"
     for name, value in what_if.given().items():
@@ -115,6 +115,7 @@ def settings_text(rule: Rule) -> str:
         "score": f"score {score_text(rule.score or 0)}",
         "pool": f"in pool {rule.pool}" if rule.pool else "in no pool",
         "left_out": "left out" if rule.left_out else "put back",
+        "truncate": f"truncate {strategy_text(rule.truncate or '')}",
         "force": "forced",
         "reduce": f"reduce {' > '.join(getattr(form, '__name__', str(form)) for form in rule.reduce)}"
         if rule.reduce

@@ -55,14 +55,14 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
     #: By row and width, so that scrolling draws only what comes into view.
     _drawn: dict[tuple[int, int], tuple[Text, Strip]] = {}
 
-    def show(self, table: Table, cursor: int | None = None) -> None:
+    def show(self, table: Table, cursor: int | None = None, *, scrolls_along: bool = True) -> None:
         """With `cursor`, the view moves along, so that the selected row keeps its place on the screen."""
         was, before, drawn = self.cursor, self.table, self._drawn
         self.table, self._drawn = table, {}
         self.cursor = clamp(was if cursor is None else cursor, 0, max(0, table.size - 1))
         self.virtual_size = Size(1, max(1, table.size) + self._heading_lines)
         if self.cursor != was:
-            self._scroll_to_row(self.scroll_offset.y + self.cursor - was)
+            self._scroll_to_row(self.scroll_offset.y + (self.cursor - was) * scrolls_along)
             self.call_after_refresh(self._reveal_cursor)
         if self.cursor == was and drawn and table.size >= before.size:
             self._refresh_what_differs(drawn)
@@ -82,6 +82,11 @@ class Rows(ScrollView, can_focus=True, inherit_bindings=False):
             for changed in (was, row):
                 self.refresh_line(changed + self._heading_lines)
         self._reveal_cursor()
+
+    def centre(self) -> None:
+        """Show the rows around the cursor, from the top if the cursor is on the first page."""
+        rows = self._rows_in_view
+        self._scroll_to_row(0 if self.cursor < rows - 1 else self.cursor - rows // 2)
 
     def move_to_next(self, rows: Sequence[int], direction: int) -> bool:
         """Go to the next of the ascending `rows`, round the end if need be. False if there are none."""

@@ -1,12 +1,12 @@
 """The selected segment's explanation at once, and its fixes as they are found."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from rich.text import Text
 
-from tally_engine import Explanation, Fix, Plan
+from tally_engine import Action, Explanation, Fix, Plan
 from tally_screens.background import Background
 from tally_screens.drawing.why import Advice, recorded_paragraphs, why_paragraphs
 from tally_screens.faults import Surviving
@@ -29,13 +29,20 @@ class WhyPane(Surviving, Prose):
         self._plan: Plan | None = None
         self._explanation: Explanation | None = None
         self._advice = Advice()
+        self._origin: Text | None = None
 
     @property
     def fixes(self) -> tuple[Fix, ...]:
         return self._advice.fixes
 
-    def explain(self, listing: Listing | None, entry: Entry | None) -> None:
-        plan = listing.plan if listing else None
+    def describe(self, paragraphs: Iterable[Text]) -> None:
+        """Something that is no segment."""
+        self.explain(None, None)
+        self.show(paragraphs)
+
+    def explain(self, listing: Listing | None, entry: Entry | None, origin: Text | None = None) -> None:
+        """`origin` says what the segment is."""
+        plan, self._origin = listing.plan if listing else None, origin
         entry_id = entry.id if entry else None
         if entry_id != self._entry_id:
             self.scroll_to(y=0, animate=False, immediate=True)
@@ -59,7 +66,11 @@ class WhyPane(Surviving, Prose):
     def _advise(self, advice: Advice) -> None:
         assert self._explanation is not None
         self._advice = advice
-        self.show(why_paragraphs(self._entry_id or "", self._explanation, advice, palette_of(self.app)))
+        paragraphs = why_paragraphs(self._entry_id or "", self._explanation, advice, palette_of(self.app))
+        lines = list(paragraphs)
+        if self._origin:
+            lines.insert(1 if self._explanation.action is Action.KEPT else len(lines), self._origin)
+        self.show(lines)
 
 
 def _advice(listing: Listing, explanation: Explanation, background: Background) -> Iterator[Advice]:

@@ -45,6 +45,12 @@ def total_cost(costs: Iterable[Cost]) -> Cost:
     return Cost(*(sum(parts, _FREE) for parts in zip(*costs, strict=True)))
 
 
+def cost_of_call(charges: Iterable[Charge], time: datetime | None) -> Cost | None:
+    """None unless there are charges, and each has a known price."""
+    costs = [priced(charge, time) for charge in charges]
+    return total_cost(filter(None, costs)) if costs and None not in costs else None
+
+
 def priced(charge: Charge, time: datetime | None) -> Cost | None:
     # A fine-tuned model has its base's window, but not its price.
     listed = None if charge.model is None or charge.model.startswith("ft:") else listed_model(charge.model)
