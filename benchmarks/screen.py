@@ -51,6 +51,9 @@ class _Terminal:
                 raise TimeoutError(f"the screen never showed {words!r}")
             seen = seen[-100:] + os.read(self._descriptor, 1 << 16)
 
+    def send(self, key: str) -> None:
+        os.write(self._descriptor, key.encode())
+
     def rest(self, seconds: float) -> None:
         """Let the app finish drawing, as it could between a person's keys."""
         end = time.perf_counter() + seconds
@@ -63,7 +66,7 @@ class _Terminal:
         for key, words in [*answers.items()] * rounds:
             self.rest(0.05)
             start = time.perf_counter()
-            os.write(self._descriptor, key.encode())
+            self.send(key)
             self.until(words)
             elapsed = time.perf_counter() - start
             self.rest(0.1)
@@ -90,7 +93,7 @@ _tally = partial(_running, "-m", "tally_tui")
 
 def run() -> Iterator[Row]:
     sample = ROOT / "samples/support-bot/tally.toml"
-    for label, words, target in (("first frame", "tally", "<= 1.3"), ("the sample's plan drawn", "Why #0 ", "")):
+    for label, words, target in (("first frame", "tally", "<= 1.3"), ("the sample's plan drawn", "Why #", "")):
         ratios = (_start(words, "-m", "tally_tui", sample) / _start("tally", "-c", _EMPTY_APP) for _ in range(21))
         yield f"{label}, against an empty Textual app's first frame", median(ratios), target
     with TemporaryDirectory() as name:
@@ -112,7 +115,8 @@ def _keys(folder: Path) -> Iterator[Row]:
     small, large = (write_dump(folder / f"{n}.jsonl", list(sample_texts(n, 365))) for n in (10, 10_000))
     with _tally(small, "--window", _WINDOWS[0]) as few, _tally(large, extra, "--window", _WINDOWS[1]) as many:
         for terminal in (few, many):
-            terminal.until("Why #0 ")
+            terminal.until("Why #")
+            terminal.send("g")
             terminal.rest(1)
 
         for name, keys in _KEYS.items():

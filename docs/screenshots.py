@@ -11,7 +11,7 @@ from tests.support import SAMPLES
 async def main() -> None:
     async with opened(SAMPLES / "support-bot/tally.toml", size=(140, 34)) as terminal:
         await terminal.watching()
-        await terminal.press("n", "n")
+        await terminal.press("n")
         svg = terminal.app.export_screenshot()
     # The picture should need no network, so it uses the reader's own fonts.
     svg = re.sub(r"@font-face \{.*?\}|<!--.*?-->", "", svg, flags=re.DOTALL).replace(

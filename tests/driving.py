@@ -2,8 +2,10 @@
 
 import asyncio
 import time
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
+from unittest.mock import patch
 
+from textual._compositor import Compositor
 from textual.keys import _character_to_key
 
 from tally_tui.app.app import TallyApp
@@ -37,6 +39,7 @@ class Terminal:
     def pane(self, selector):
         """A pane's words, whatever the width wrapped."""
         widget = self.app.screen.query_one(selector)
+        self.app.screen._compositor.render_strips()
         return " ".join(" ".join(widget.render_line(y).text for y in range(widget.size.height)).split())
 
     async def press(self, *keys):
@@ -93,14 +96,21 @@ class Terminal:
         return ready and not any(hasattr(node, "background") and node.background.busy for node in nodes)
 
 
+def _paint_nothing(compositor, *_, **__):
+    compositor._dirty_regions.clear()
+
+
 @asynccontextmanager
-async def opened(*arguments, size=(160, 48), invocation=None, settled=True, **options):
+async def opened(*arguments, size=(160, 48), invocation=None, settled=True, paints=False, **options):
+    """Frames that nobody reads would take half of a test's time, so without `paints` only reading draws them."""
     invocation = invocation or inspect.make_context("tally", list(map(str, arguments))).params["invocation"]
-    async with TallyApp(Session(invocation), **options).run_test(size=size, notifications=True) as pilot:
-        terminal = Terminal(pilot)
-        if settled:
-            await terminal.settle()
-        yield terminal
+    with nullcontext() if paints else patch.object(Compositor, "render_update", _paint_nothing):
+        async with TallyApp(Session(invocation), **options).run_test(size=size, notifications=True) as pilot:
+            terminal = Terminal(pilot)
+            if settled:
+                await terminal.settle()
+            yield terminal
+            assert terminal.app._exit or terminal.lines
     # The app outlives these, but no test should. One that expects a fault takes it off the list.
     for error in terminal.app.faults:
         raise error

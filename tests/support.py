@@ -124,3 +124,17 @@ def local_model(folder):
     files = {"tokenizer.json": json.dumps({"version": "1.0", "model": model}), "chat_template.jinja": template}
     write({f"{folder}/{name}": text for name, text in files.items()})
     return wire.hf_counter({name: text.encode() for name, text in files.items()})
+
+
+def long_request(exchanges=16):
+    """In each exchange the model reads one file, and the sixth is by far the largest."""
+    messages = [{"role": "system", "content": "Be brief."}]
+    for number in range(1, exchanges + 1):
+        function = {"name": "Read", "arguments": json.dumps({"limit": 9, "file_path": f"src/part{number}.py"})}
+        messages += [
+            {"role": "user", "content": f"Question {number}?"},
+            {"role": "assistant", "tool_calls": [{"id": f"c{number}", "type": "function", "function": function}]},
+            {"role": "tool", "tool_call_id": f"c{number}", "content": "word " * (400 if number == 6 else 40)},
+            {"role": "assistant", "content": f"Answer {number}."},
+        ]
+    return {"model": "gpt-4o", "messages": messages}

@@ -15,7 +15,7 @@ SMALL = (80, 24)
 async def test_the_key_bar_offers_the_next_step(bot):
     async with opened(size=SMALL) as terminal:
         assert "Undo" not in terminal.lines[-1]
-        await terminal.press("n", "n")
+        await terminal.press("n")
         assert "a fix's number applies it" in terminal.text
         await terminal.press("1")
         assert "u Undo  s Save  E Export" in terminal.lines[-1]
@@ -61,7 +61,6 @@ async def test_a_few_segments_leave_room_for_their_text(folder):
 async def test_a_tiny_terminal_still_shows_the_selected_row(bot):
     async with opened(size=(20, 5)) as terminal:
         assert terminal.lines[0].split()[0] == "tally"
-        await terminal.press("n")
         assert "cut" in terminal.selected
         await terminal.press("enter")
         assert "cut here" in terminal.text

@@ -13,7 +13,7 @@ async def test_the_first_screen_tells_the_whole_story(bot):
         for words in ("1,126 of 1,280 used", "256 reserved", "cl100k_base exact", "← 86 from tools", "→ 86 to docs"):
             assert words in terminal.text
         assert "digest ✓  seal ✓  recomputed ✓" in terminal.text
-        await terminal.press("n", "enter")
+        await terminal.press("enter")
         assert "✂ cut here: 92 tokens above are lost" in terminal.text
         await terminal.press("escape", "n")
         assert "Dropped in round 2: pool docs needed 565" in terminal.pane("#why")
@@ -21,7 +21,7 @@ async def test_the_first_screen_tells_the_whole_story(bot):
 
 async def test_a_fix_is_one_key_and_can_be_undone(bot):
     async with opened() as terminal:
-        await terminal.press("n", "n")
+        await terminal.press("n")
         assert "1 Raise the quota of docs to 429 (+69) evicts nothing" in terminal.pane("#why")
         await terminal.press("1")
         assert all(words in terminal.selected for words in ("•7", "kept", "+97"))
@@ -56,7 +56,7 @@ async def test_a_value_that_cannot_hold_is_refused_in_place(bot):
 
 async def test_segments_and_pools_can_be_changed(bot):
     async with opened() as terminal:
-        await terminal.press("n", "n", "e", "2")
+        await terminal.press("n", "e", "2")
         await terminal.type("0.99")
         assert "kept" in terminal.selected
         await terminal.press("j", "p", "k", "k", "x")
@@ -71,13 +71,13 @@ async def test_segments_and_pools_can_be_changed(bot):
 
 async def test_a_baseline_shows_what_changed_since(bot):
     async with opened() as terminal:
-        await terminal.press("greater_than_sign", "b", "n", "n", "p")
+        await terminal.press("greater_than_sign", "b", "n", "p")
         assert "BASELINE  2 segments changed fate, -6 tokens" in terminal.text
 
 
 async def test_search_filter_and_sort_keep_the_selection(bot):
     async with opened() as terminal:
-        await terminal.press("n", "n", "S")
+        await terminal.press("n", "S")
         assert "refund-policy" in terminal.selected
         assert "history" in terminal.lines[7]
         await terminal.press("d")
@@ -90,7 +90,7 @@ async def test_search_filter_and_sort_keep_the_selection(bot):
 
 async def test_the_marker_and_the_lost_part_are_plain_to_see():
     async with opened(SAMPLES / "compression/tally.toml") as terminal:
-        await terminal.press("n", "n")
+        await terminal.press("n")
         omitted = terminal.plan.rows[2].omitted
         assert f"…[tally: {omitted} tokens omitted]… ── ✂ cut here" in terminal.pane("#text")
 
@@ -99,6 +99,7 @@ async def test_the_token_view_colours_each_token(folder):
     write({"a.txt": "unbelievable tokens"})
     async with opened("a.txt") as terminal:
         await terminal.press("z")
+        assert terminal.pane("#text") == "unbelievable tokens"
         parts = [segment.text for segment in terminal.app.screen.query_one("#text").render_line(0)]
         assert parts[:4] == ["un", "belie", "vable", " tokens"]
 
@@ -109,7 +110,7 @@ async def test_overflow_is_loud_and_says_what_to_do():
             "OVERFLOW  What cannot be dropped is 66 over the input limit of 512. Raise the window to 834"
             in terminal.text
         )
-        assert "digest, seal and recompute: ? not checked" in terminal.text
+        assert "no report named, so not checked" in terminal.text
 
 
 async def test_markup_and_escapes_are_shown_on_every_screen(folder):
@@ -148,7 +149,7 @@ async def test_the_sweep_sets_the_window_to_a_real_fit(bot):
         row = next(line for line in terminal.lines if "7 refund-policy" in line)
         assert "·█" in row
         assert "█·" in row
-        await terminal.press("left", "j", "j", "j", "enter")
+        await terminal.press("left", "g", "j", "j", "j", "enter")
         assert terminal.plan.config.window < 1536
         assert "history" in terminal.selected
 
@@ -184,7 +185,7 @@ async def test_the_mouse_selects_rows_and_presses_keys(bot):
         await terminal.settle()
         assert "refund-policy" in terminal.selected
         await terminal.pilot.click(offset=(terminal.lines[-1].index("Help"), 47))
-        await terminal.shows("Round 1 fits all segments")
+        await terminal.shows("Each row is a segment")
 
 
 async def test_with_nothing_to_open_the_samples_are_offered(folder):

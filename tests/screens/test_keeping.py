@@ -11,7 +11,7 @@ from tests.driving import opened
 from tests.support import AS_SAVED, edit, write
 
 #: A wider window, a fix, a pinned segment, one left out, and a member of a glob unpinned.
-CHANGES = "j", "p", "n", "n", "1", "j", "p", "k", "k", "x", "plus", "t"
+CHANGES = "g", "j", "p", "n", "n", "1", "j", "p", "k", "k", "x", "plus", "t"
 
 
 async def test_saving_keeps_comments_and_gives_the_same_plan(bot, run):

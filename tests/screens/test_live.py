@@ -54,7 +54,7 @@ async def test_a_link_and_its_target_are_both_followed(folder):
 async def test_a_new_match_moves_neither_the_selection_nor_a_what_if(bot):
     async with opened() as terminal:
         await terminal.watching()
-        await terminal.press("n", "n", "p")
+        await terminal.press("n", "p")
         write({"tools/a-new-tool.json": "{}"})
         await terminal.shows("a-new-tool")
         assert all(words in terminal.selected for words in (" 8 ", "pinned", "refund-policy"))

@@ -96,7 +96,7 @@ async def test_a_growing_log_is_followed_until_the_user_moves_away(folder):
         append("log.jsonl", b"".join(lines[12:-1]) + lines[-1][:40])
         await terminal.shows("not whole yet: 40 bytes")
         assert f"turn {turns - 1} of 11" in terminal.text
-        assert all(event in terminal.text for event in ("▼ compacted", "↑ jump: tool:Read", "↻ read twice"))
+        assert all(event in terminal.text for event in ("▼ compacted", "↑ jump: Read", "↻ read twice"))
         await terminal.press("G")
         append("log.jsonl", lines[-1][40:])
         await terminal.until(lambda: "not whole" not in terminal.text)
@@ -120,7 +120,7 @@ async def test_evidence_shows_three_strategies_under_the_budget_keys(folder, run
     records = {select: run("wire", *flags, "--select", select).json for select in ("sequential", "ranked", "density")}
     async with opened(*flags) as terminal:
         for select, record in records.items():
-            line = next(line for line in terminal.lines if select in line and "▓" in line)
+            line = next(line for line in terminal.lines if select in line and "█" in line)
             assert " ".join(map(str, record["selected"])) in line
         assert "ranked: refused; adds 78 tokens with 30 free" in terminal.text
         await terminal.watching()

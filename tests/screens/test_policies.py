@@ -86,7 +86,7 @@ async def test_the_rules_screen_lists_edits_moves_and_removes(folder):
         await terminal.press("a")
         await terminal.type("when = {kind = 'assistant'}, score = -1")
         await terminal.press("K", "K", "G", "x", "j", "tab", "enter")
-        assert all(words in terminal.selected for words in ("tool:query", "pinned"))
+        assert all(words in terminal.selected for words in (" query ", "pinned"))
         report = terminal.plan.render()
         await terminal.press("s")
         assert "WHAT IF" not in terminal.text

@@ -1,5 +1,6 @@
 """Random keys, clicks and sizes on every screen, while its file changes. TALLY_TEST_SEEDS asks for a longer run."""
 
+import json
 import os
 import random
 import shutil
@@ -10,12 +11,14 @@ from textual.widgets import Input
 
 from tally_tui.inputs.invocation import Invocation, ProofFiles
 from tests.driving import opened
-from tests.support import SAMPLES
+from tests.support import SAMPLES, long_request
 
 SEEDS = range(*map(int, os.environ.get("TALLY_TEST_SEEDS", "1").split(":")))
 ROUNDS = 12 if len(SEEDS) == 1 else 50
 KEYS = [*"jkgGnN1230uUtcdSzepxobmylvhfa8iwrsAELKJOTCWR+-<<<>[]?/", "space", "left", "right", "pagedown"]
-KEYS += ["enter", "escape", "tab"] * 3
+KEYS += ["enter", "escape", "tab"] * 3 + ["ctrl+p", "ctrl+p", "down", "I", "D", "P"]
+#: Typed into the command palette, with more Enters behind it than it needs.
+COMMANDS = ["sweep", "help", "export", "save", "theme", "fold", "zzz", ""]
 ANSWERS = ["", "0", "1", "300", "2k", "-1", "1e999", "9" * 30, "[bold]=5", "report.txt digest.txt", "\x1b[2J"]
 ANSWERS += ["split = 'e'", "when = {last = 2}, left_out = true", "priority = 'oldest'"]
 SIZES = [(20, 5), (80, 24), (130, 40), (45, 12), (3, 2)]
@@ -27,6 +30,7 @@ PLACES = {
     "request": ("agent-run", "request.json --window 2000", "C"),
     "reduced": ("agent-run", "request.json --limit 3000 --policy agent", "n"),
     "log": ("agent-log", "session.jsonl", "T"),
+    "folded": ("agent-run", "long.json --window 900", "f"),
     "records": ("agent-run", "many.jsonl", ""),
     "changes": ("agent-log", "session.jsonl", "D"),
     "changed calls": ("agent-run", "many.jsonl --record 2", "D"),
@@ -50,22 +54,25 @@ async def test_random_keys_while_files_change(folder, place, seed):
     sample, arguments, way = PLACES[place]
     shutil.copytree(SAMPLES / sample, folder, dirs_exist_ok=True)
     Path("many.jsonl").write_text('{"messages": [{"role": "user", "content": "Hello there"}]}\n' * 3)
+    Path("long.json").write_text(json.dumps(long_request()))
     chance, path, invocation = random.Random(f"{place} {seed}"), Path(arguments.split()[0]), None
     data = path.read_bytes()
     if place == "diff":
         Path("old.txt").write_bytes(data.replace(b"warranty", b"guarantee"))
         invocation = Invocation(proof=ProofFiles(path), old_report=Path("old.txt"))
-    async with opened(*arguments.split(), size=chance.choice(SIZES[:3]), invocation=invocation) as terminal:
+    async with opened(
+        *arguments.split(), size=chance.choice(SIZES[:3]), invocation=invocation, paints=True
+    ) as terminal:
         app = terminal.app
         await terminal.press(*way)
         for _ in range(ROUNDS):
             # Keys come in bursts, which outrun the snapshots.
-            for key in chance.choices(KEYS, k=chance.randint(1, 6)):
-                terminal.hit(key)
-            await terminal.settle()
+            await terminal.burst(*chance.choices(KEYS, k=chance.randint(1, 6)))
             if isinstance(app.focused, Input):
                 app.focused.value = chance.choice(ANSWERS)
                 await terminal.press("enter")
+            if chance.random() < 0.08:
+                await terminal.burst("ctrl+p", *chance.choice(COMMANDS), *["enter"] * chance.randint(1, 4))
             if chance.random() < 0.2:
                 path.write_bytes(damaged(data, chance))
             if chance.random() < 0.1:

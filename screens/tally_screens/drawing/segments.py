@@ -1,5 +1,6 @@
 """The segment table."""
 
+import re
 from collections.abc import Mapping
 from functools import cache, partial
 
@@ -22,8 +23,10 @@ _PREVIEW_BYTES = 240
 #: The least and the most room for the columns that stretch.
 _NAME, _BAR = (24, 44), (6, 14)
 _MORE_FOR_TOPICS = 8
+_TINY_NAME = 5
 _LEAST_TEXT = 14
 _ANY_WIDTH = 1000
+_PATH = re.compile(r"[\w.~@+:-]*(?:[/\\][\w.@+-]*)+")
 _INDENT = "  "
 #: The columns that give way, in this order, in a narrow table. Settings matter only once something is lost.
 _EXPENDABLE = ("group", "score", "pool", "priority", "text", "size", "change", "#")
@@ -82,7 +85,7 @@ def segment_name(snapshot: Snapshot, palette: Palette, segment: Segment, width: 
 
 
 def _path_within(text: str, width: int) -> str:
-    return f"…{text[1 - width :]}" if "/" in text and " " not in text and len(text) > width > 1 else text
+    return f"…{text[1 - width :]}" if len(text) > width > 1 and _PATH.fullmatch(text) else text
 
 
 def _columns(snapshot: Snapshot, listing: Listing, folds: bool, is_printed: bool, width: int) -> list[Column]:
@@ -120,6 +123,8 @@ def _columns(snapshot: Snapshot, listing: Listing, folds: bool, is_printed: bool
     for title in _EXPENDABLE_WITH_LOSSES if has_losses else _EXPENDABLE:
         if spare() < 0:
             widths[title] = 0
+    if widths["segment"] + spare() < _TINY_NAME:
+        widths["tokens"] = 0
     widths["segment"] = max(
         3, min(name, widths["segment"] + min(spare(), spare() * 3 // 5 if widths["text"] else width))
     )
