@@ -1,8 +1,10 @@
+import json
 from hashlib import sha256
 
 import pytest
 
 import tally_engine as tally
+from golden import frozen
 from golden.write import GOLDEN, format_samples, sample_outputs
 from tests.support import SAMPLES
 
@@ -20,6 +22,23 @@ def test_the_formats_are_as_locked():
     )
     assert [digest[:16] for _, _, digest in lock[:5]] == FINGERPRINTS
     assert {name: (GOLDEN / name).read_bytes().decode() for name in written} == written
+
+
+def test_many_plans_and_vocabularies_are_written_as_when_their_formats_were_frozen():
+    stored = json.loads((GOLDEN / "frozen.json").read_bytes())
+    written = dict((*frozen.vocabulary_texts(), *frozen.capture_texts()))
+    for name, plan in (*frozen.plans(), *frozen.reduced_plans()):
+        written.update(frozen.proof_texts(name, plan))
+        report, digest, seal = (stored[f"{name}.{part}"] for part in ("report", "digest", "seal"))
+        result = tally.verify(report, digest, seal=seal, key=name, plan=plan)
+        assert (name, result.consistent, result.sealed, result.recomputed) == (name, True, True, True)
+        assert result.report.render() == report
+    assert written == stored
+    for name, text in stored.items():
+        if name.endswith(".train"):
+            assert tally.render_training(tally.parse_training(text)) == text
+        elif name.endswith(".vocab"):
+            assert tally.render_vocab(tally.parse_vocab(text)) == text
 
 
 def test_the_samples_give_their_golden_outputs():

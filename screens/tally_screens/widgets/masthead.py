@@ -40,7 +40,7 @@ class Masthead(Drawn):
         palette, listing = palette_of(self.app), snapshot.listing
         yield title_line(snapshot, palette, width, liveness(snapshot, palette, progress))
         yield from self._tabs(width)
-        is_short = self.screen.size.height < TALL_LINES
+        is_short = self.app.size.height < TALL_LINES
         if listing and self._budget != "none" and is_short:
             yield from self._two_lines(snapshot, listing, width)
         elif listing and self._budget != "none":
