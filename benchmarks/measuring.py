@@ -18,6 +18,7 @@ from tally_engine.counting.vocab import PATTERNS
 
 #: What was measured, the figure, and its target such as `<= 0.5`.
 Row = tuple[str, float, str]
+Timer = Callable[[Callable[[], object]], float]
 
 ROOT = Path(__file__).parent.parent
 SAMPLE_REQUEST = ROOT / "samples/agent-run/request.json"
@@ -74,20 +75,27 @@ def write_dump(path: Path, texts: Sequence[str]) -> Path:
     return path
 
 
-def best(action: Callable[[], object], tries: int = 3) -> float:
-    return min(seconds(action) for _ in range(tries))
-
-
-def ratio(action: Callable[[], object], baseline: Callable[[], object], pairs: int = 9) -> float:
-    """The median over runs in turn, since a shared machine's speed drifts between one second and the next."""
-    return median(seconds(action) / seconds(baseline) for _ in range(pairs))
-
-
-def seconds(action: Callable[[], object]) -> float:
+def seconds(action: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
     gc.collect()
-    start = time.perf_counter()
+    start = clock()
     action()
-    return time.perf_counter() - start
+    return clock() - start
+
+
+def cpu_seconds(action: Callable[[], object]) -> float:
+    """Of all threads together. Other programs disturb this less."""
+    return seconds(action, time.process_time)
+
+
+def best(action: Callable[[], object], tries: int = 3, timer: Timer = seconds) -> float:
+    return min(timer(action) for _ in range(tries))
+
+
+def ratio(
+    action: Callable[[], object], baseline: Callable[[], object], pairs: int = 9, timer: Timer = seconds
+) -> float:
+    """The median over runs in turn, since a shared machine's speed drifts between one second and the next."""
+    return median(timer(action) / timer(baseline) for _ in range(pairs))
 
 
 def memory_to_open(*arguments: object) -> int:

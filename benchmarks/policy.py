@@ -1,4 +1,4 @@
-"""Policies: the next call of a conversation of 140,000 tokens, and reductions."""
+"""Policies: the next call of a conversation of 140,000 tokens, and reductions. In CPU time."""
 
 import json
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from statistics import median
 from typing import Any
 
 import tally_engine as tally
-from benchmarks.measuring import SAMPLE_REQUEST, Row, best, sample_texts, seconds, tiktoken_pass
+from benchmarks.measuring import SAMPLE_REQUEST, Row, best, cpu_seconds, sample_texts, tiktoken_pass
 from tally_engine import chat
 
 _TOKENS = 140_000
@@ -54,8 +54,8 @@ def _next_call(policy: tally.Policy, result_size: int) -> tuple[int, float]:
         add_round()
         # Parsed afresh, as a server gets it: nothing is the same object as in the call before.
         sent = json.loads(json.dumps(request))
-        fit = seconds(lambda sent=sent: policy.fit(sent, limit=100_000))
-        ratios.append(fit / seconds(lambda: tiktoken_pass(texts)))
+        fit = cpu_seconds(lambda sent=sent: policy.fit(sent, limit=100_000))
+        ratios.append(fit / cpu_seconds(lambda: tiktoken_pass(texts)))
     return len(request["messages"]), median(ratios)
 
 
@@ -76,16 +76,16 @@ def _reductions() -> Iterator[Row]:
     texts = list(sample_texts(_MESSAGES // 2, 1200))
     request["messages"][2:] = [message for number, text in enumerate(texts) for message in _round(number, text)]
     policy, limits = tally.Policy.load("agent"), count(120_000, 1700)
-    one_pass = best(lambda: tiktoken_pass(texts))
+    one_pass = best(lambda: tiktoken_pass(texts), timer=cpu_seconds)
     label = f"agent on {_MESSAGES:,} messages"
-    yield f"{label}: first fit, in passes", seconds(lambda: policy.fit(request, limit=128_000)) / one_pass, ""
+    yield f"{label}: first fit, in passes", cpu_seconds(lambda: policy.fit(request, limit=128_000)) / one_pass, ""
     context = tally.Context(chat.read_request(request))
     context.fit(tally.Policy(limit=128_000).over(policy))
     for name, fit in (
         ("its plan", lambda: context.fit(tally.Policy(limit=next(limits)).over(policy))),
         ("its request", lambda: policy.fit(request, limit=next(limits))),
     ):
-        yield f"{label}: a new budget, {name}", median(seconds(fit) for _ in range(9)) / one_pass, "<= 0.05"
+        yield f"{label}: a new budget, {name}", median(cpu_seconds(fit) for _ in range(9)) / one_pass, "<= 0.05"
 
     rows = [{"id": number, "path": f"src/module_{number}.py", "text": text} for number, text in enumerate(texts)]
     for form, write in (
@@ -93,7 +93,7 @@ def _reductions() -> Iterator[Row]:
         ("index", "\n".join),
         ("json", lambda some: json.dumps(rows[: len(some)])),
     ):
-        small, large = (best(partial(_reduce, form, write(texts[:size]))) for size in (400, 4000))
+        small, large = (best(partial(_reduce, form, write(texts[:size])), timer=cpu_seconds) for size in (400, 4000))
         yield f"{form}: ten times the text, times as long", large / small, "<= 12"
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import tally_engine as tally
 from benchmarks.logs import turns
-from benchmarks.measuring import ROOT, Row, ratio, sample_texts, seconds, tiktoken_pass
+from benchmarks.measuring import ROOT, Row, cpu_seconds, ratio, sample_texts, tiktoken_pass
 from tally_engine import analysis, recordings
 
 _CALLS, _LIMIT = 200, 64_000
@@ -68,7 +68,7 @@ def _passes(log: Path, preset: str | None) -> float:
     rows = (row for number in range(1, recording.size + 1) for row in recording.conversation(number).segments)
     texts = [data.decode(errors="replace") for data in {row.data for row in rows}]
     policies = {preset: tally.Policy(limit=_LIMIT).over(tally.Policy.load(preset))} if preset else {}
-    return ratio(partial(analysis.evaluate, log, policies), partial(tiktoken_pass, texts), 3)
+    return ratio(partial(analysis.evaluate, log, policies), partial(tiktoken_pass, texts), 3, cpu_seconds)
 
 
 def _requests(path: Path) -> Iterator[Row]:
@@ -79,8 +79,7 @@ def _requests(path: Path) -> Iterator[Row]:
     label = f"{_REQUESTS:,} requests of {_REQUEST_CHARACTERS // 1000} kB"
     yield f"{label}: peak memory, against {_REQUESTS // 100:,}", _eval(path, _WIDE, jobs=1).peak / few.peak, "<= 1.5"
     for limit, fate in ((_WIDE, "all fit whole"), (_NARROW, "most are over")):
-        one_pass = seconds(partial(tiktoken_pass, texts))
-        took = _eval(path, limit, jobs=2)
+        one_pass, took = cpu_seconds(partial(tiktoken_pass, texts)), _eval(path, limit, jobs=2)
         yield f"{label}, {fate}: agent on two cores", took.seconds / one_pass, "<= 3"
         yield f"{label}, {fate}: the same, in CPU time", took.cpu_seconds / one_pass, ""
 
@@ -103,5 +102,5 @@ def _eval(path: Path, limit: int, jobs: int) -> _Run:
         *_, figures = process.communicate()[0].splitlines()
     if process.returncode:
         raise AssertionError("tally eval failed")
-    cpu_seconds, peak = figures.split()
-    return _Run(time.perf_counter() - start, float(cpu_seconds), int(peak))
+    cpu, peak = figures.split()
+    return _Run(time.perf_counter() - start, float(cpu), int(peak))

@@ -213,8 +213,8 @@ class Plan:
         """The segments as they entered the window, in order: cut, and with split passages joined in place."""
         dropped, segments = Action.DROPPED, self.segments[:]
         entered = {index: segments[index] for index, action in enumerate(self.actions) if action is not dropped}
-        for row in self.truncated:
-            entered[row.index] = altered(row.segment, data=row.data)
+        for index, cut in self._outcome.cuts.items():
+            entered[index] = altered(segments[index], data=cut.apply(segments[index].data))
         for split_id, (first, *others), text in joined_texts(self):
             entered[first.index] = altered(first.segment, data=text, id=split_id, origin=None)
             for row in others:
