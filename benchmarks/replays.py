@@ -75,13 +75,17 @@ def _requests(path: Path) -> Iterator[Row]:
     """The whole command is timed, from its start."""
     _write_requests(path, _REQUESTS // 100)
     few = _eval(path, _WIDE, jobs=1)
-    texts = _write_requests(path, _REQUESTS)
-    label = f"{_REQUESTS:,} requests of {_REQUEST_CHARACTERS // 1000} kB"
-    yield f"{label}: peak memory, against {_REQUESTS // 100:,}", _eval(path, _WIDE, jobs=1).peak / few.peak, "<= 1.5"
-    for limit, fate in ((_WIDE, "all fit whole"), (_NARROW, "most are over")):
+    for number, limit, fate in ((_REQUESTS, _WIDE, "all fit whole"), (_REQUESTS // 5, _NARROW, "most are over")):
+        texts, label = _write_requests(path, number), f"{number:,} requests of {_REQUEST_CHARACTERS // 1000} kB"
         one_pass, took = cpu_seconds(partial(tiktoken_pass, texts)), _eval(path, limit, jobs=2)
         yield f"{label}, {fate}: agent on two cores", took.seconds / one_pass, "<= 3"
         yield f"{label}, {fate}: the same, in CPU time", took.cpu_seconds / one_pass, ""
+        if number == _REQUESTS:
+            yield (
+                f"{label}: peak memory, against {number // 100:,}",
+                _eval(path, limit, jobs=1).peak / few.peak,
+                "<= 1.5",
+            )
 
 
 def _write_requests(path: Path, number: int) -> list[str]:
