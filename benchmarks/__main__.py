@@ -19,6 +19,7 @@ _SUITES = (
     "logs",
     "replays",
     "data_sets",
+    "finding_logs",
     "proxy",
 )
 

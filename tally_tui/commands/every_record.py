@@ -238,8 +238,13 @@ def _writing(output: Path | None, disk: Disk, bar: ProgressBar) -> Iterator[Call
             yield stack.enter_context(_buffered(lambda data: write_users_bytes(data, stream), bar))
             return
         file = stack.enter_context(replacing(output))
-        is_zipped = output.suffix.lower() == ".gz"
-        sink = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0)) if is_zipped else file
+        sink: BinaryIO | gzip.GzipFile = file
+        if output.suffix.lower() == ".gz":
+            sink = stack.enter_context(gzip.GzipFile("", "wb", 6, file, mtime=0))
+        elif output.suffix.lower() == ".zst":
+            from zstandard import ZstdCompressor
+
+            sink = stack.enter_context(ZstdCompressor().stream_writer(file, closefd=False))
 
         def write_file(data: bytes) -> None:
             with located(shown(output)):

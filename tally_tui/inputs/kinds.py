@@ -53,6 +53,7 @@ _SEGMENT_KEYS = {"priority", "text", "pool"}
 _REQUEST_KEYS = {"messages", "contents", "conversations", "input", "model", "role"}
 _TELLING_KEY = re.compile(f'"(?:{"|".join(_REQUEST_KEYS | _SEGMENT_KEYS)})"\\s*:')
 _CALLS_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*+(?:[\[{]|(?:---\s+)?(?:http_)?interactions:)")
+_MESSAGES_KEY = re.compile(rb'"(?:messages|contents)"\s*:\s*\[')
 _CALLS_KEY = re.compile(
     rb'"(?:messages?|contents|conversations|input|role|request|payload|sessionId|resourceSpans)"\s*:|interactions:'
 )
@@ -222,9 +223,11 @@ def holds_calls(path: Path, start: bytes, document: Callable[[], Any]) -> bool:
     """Whether such a file is a request, log or recording. Most others are told apart without being parsed."""
     if not names_calls(start):
         return False
-    with suppress(InputError):
+    try:
         return ABOUT[detect(path, start, document)].source == "request"
-    return False
+    except InputError:
+        # A request that is broken goes unchecked too.
+        return _MESSAGES_KEY.search(start) is not None
 
 
 def conversation_formats() -> dict[str, Kind]:

@@ -90,7 +90,7 @@ class Loader:
             problem = "--all takes one file of requests, a recording or a log"
             if len(inputs.sources) == 1 and inputs.sources[0].kind == "file":
                 problem += f", and {shown(inputs.sources[0].path)} does not start as one; "
-                problem += "`--format request` or `--format batch` says what is wrong"
+                problem += "`--format request`, `batch` or `litellm` insists"
             raise InputError(problem)
         if inputs.sources[0].record or inputs.sources[0].turn:
             raise InputError("--all takes every record, so no record or turn can be chosen")

@@ -101,6 +101,8 @@ def test_gzip_is_read_and_written_and_one_that_breaks_off_is_a_failure(run):
     write({"set.jsonl.gz": gzip.compress(data), "cut.gz": gzip.compress(data)[:-6]})
     assert run("pack", "--all", "set.jsonl.gz", "-o", "out.jsonl.gz").out == ""
     assert gzip.decompress(Path("out.jsonl.gz").read_bytes()) == run("pack", "--all", "-", stdin=data).data == data
+    run("pack", "--all", "set.jsonl.gz", "-o", "out.zst")
+    assert Path("out.zst").read_bytes() != run("pack", "--all", "out.zst").data == data
     done = run("pack", "--all", "cut.gz")
     assert (done.status, "damaged or cut short" in done.err) == (1, True)
 
@@ -173,3 +175,7 @@ def test_a_file_that_starts_wrongly_is_refused_with_a_way_on(run):
     write({"set": b"// exported today\n" + lines([SHORT] * 2)})
     assert "set does not start as one; `--format request`" in run("count", "--all", "set").error
     assert "line 1, column 1: broken JSON" in run("count", "--all", "set", "--format", "request").error
+    write({"set": lines([{"exported": "today"}, SHORT, SHORT])})
+    outcome = run("pack", "--all", "set", "--format", "request")
+    assert (outcome.status, outcome.data) == (1, lines([SHORT] * 2))
+    assert "record 1 (line 1): this JSON has the shape of no known request" in outcome.err

@@ -94,6 +94,7 @@ def test_a_log_that_zstandard_compressed_opens_and_damage_is_named(run):
     [
         lambda: "\ufeff" + json.dumps(REQUESTS[0]),
         lambda: json.dumps(files.MESSAGES),
+        lambda: json.dumps(REQUESTS[0])[:-1] + ",}",
         (SAMPLES / "agent-log/session.jsonl").read_bytes,
         lambda: gzip.compress(files.batch()),
         files.har,

@@ -1,7 +1,7 @@
 """Bare requests: one, a list of them, or JSON Lines."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, BinaryIO
@@ -18,6 +18,7 @@ from tally_engine.recordings.json_items import Item, JsonItems
 
 NAME = "request"
 _FIRST_ITEMS = 5
+_LISTS_OF_MESSAGES = {"messages", "contents", "conversations"}
 
 
 def holds_many(head: Head) -> bool:
@@ -30,8 +31,14 @@ def holds_many(head: Head) -> bool:
 
 def holds_records(stream: BinaryIO) -> bool:
     """Whether its items are requests, and not the messages of one."""
-    items = islice(JsonItems({}).read(stream), _FIRST_ITEMS)
-    return _is_request(next((item for item in items if isinstance(item, Item)), None))
+    return _are_records(list(islice(JsonItems({}).read(stream), _FIRST_ITEMS)))
+
+
+def _are_records(first: Sequence[Item | Damaged]) -> bool:
+    """The first may be a heading, or a mistake. No message has these keys, though one may pass for a request."""
+    items = [item for item in first if isinstance(item, Item)]
+    later = (item for item in items[1:] if isinstance(item.value, dict) and item.value.keys() & _LISTS_OF_MESSAGES)
+    return any(map(_is_request, chain(items[:1], later)))
 
 
 def wrapper(*, unwraps: bool) -> Wrapper:
@@ -79,9 +86,9 @@ class RequestEntries:
         if not self._holds_records:
             for item in islice(items, _FIRST_ITEMS):
                 first.append(item)
-                if isinstance(item, Item):
+                self._holds_records = _are_records(first)
+                if self._holds_records:
                     break
-            self._holds_records = bool(first) and _is_request(first[-1])
         if not self._holds_records:
             # Its items are messages, or it is broken.
             stream.seek(0)
