@@ -12,7 +12,7 @@ from tally_engine import TallyError, chat
 from tally_screens.background import Background
 from tally_screens.base import SnapshotScreen
 from tally_screens.drawing import changes as drawing
-from tally_screens.drawing.columns import Table, plain
+from tally_screens.drawing.columns import Table, joined, plain, spread
 from tally_screens.intents import Choose
 from tally_screens.model.changes import Side, with_the_one_before
 from tally_screens.model.snapshot import Snapshot
@@ -65,6 +65,9 @@ class ChangesScreen(SnapshotScreen):
         else:
             self._shown, self._compared = shown, None
             self.background.start(lambda: _compare(snapshot), self._draw_result)
+
+    def notes(self) -> list[Text]:
+        return [*map(plain, self._compared.diff.caveats if self._compared else ()), *super().notes()]
 
     def on_resize(self) -> None:
         if self._compared:
@@ -122,14 +125,15 @@ class ChangesScreen(SnapshotScreen):
         diff, palette = compared.diff, self.palette
 
         def lines(width: int) -> list[Text]:
-            roomy = not self.has_class("-short")
             said = [*drawing.verdict(diff, palette, width), *drawing.recorded(*compared, palette)]
-            said += (plain(words, palette.muted) for words in diff.caveats)
-            return [
-                *drawing.sides(*compared, palette),
-                *[drawing.shared_bar(diff, palette, width), Text()][: 1 + roomy],
-                *(part for text in said for part in wrapped(self, text, width)),
-            ]
+            caveats = [plain(words, palette.muted) for words in diff.caveats]
+            top = [drawing.shared_bar(diff, palette, width), Text()]
+            if self.has_class("-short"):
+                # The changed lines need the room more.
+                top = top[: diff.continues]
+                caveats = [spread(joined(caveats, " "), Text("More: i", palette.muted), width)] if caveats else []
+            rest = (part for text in said + caveats for part in wrapped(self, text, width))
+            return [*drawing.sides(*compared, palette), *top, *rest]
 
         self._verdict.show(lines)
         self._rows.show(drawing.difference_table(diff, palette, self.size.width - 5), cursor)

@@ -123,7 +123,7 @@ def test_a_turn_of_a_log_is_compared_and_what_the_cache_really_did_is_told(run):
         (5, 0),
     ]
     out = run("diff", "log.jsonl", "--turn", 3).out
-    assert "As recorded: 40 min later, the provider read 0 of 9,041 tokens from its cache." in out
+    assert "As recorded: 40 min later, the provider read 0 of 9,041 from its cache." in out
     assert run("diff", "log.jsonl", "--turn", 1, "--turn", 3, "--json").json["old"]["record"] == 1
     assert "no turn 4" in run("diff", "log.jsonl", "--turn", 4).error
     assert "--turn is for an agent's log" in run("diff", "calls.jsonl", "--turn", 2).error

@@ -41,3 +41,12 @@ async def test_two_files_are_followed_and_only_the_lines_near_a_change_are_shown
         await terminal.watching()
         save("a.json", "[b]new")
         await terminal.shows("no differences")
+
+
+async def test_a_short_screen_keeps_room_for_the_changed_lines(folder):
+    async with opened(SAMPLES / "agent-log/session.jsonl", "--turn", 10, size=(80, 24)) as terminal:
+        await terminal.press("D")
+        assert "First difference" in terminal.text
+        assert terminal.app.screen.query_one("#lines").size.height >= 3
+        await terminal.press("i")
+        assert "A log lacks the system prompt and the tools, so" in terminal.text

@@ -68,7 +68,7 @@ def recorded(old: Side, new: Side, diff: chat.RequestDiff, palette: Palette) -> 
         return
     is_later = old.time and new.time and old.time <= new.time and old.path == new.path
     pause = f"{duration(new.time - old.time)} later, " if is_later and old.time and new.time else ""
-    words = f"As recorded: {pause}the provider read {usage.cache_read:,} of {usage.prompt:,} tokens from its cache."
+    words = f"As recorded: {pause}the provider read {usage.cache_read:,} of {usage.prompt:,} from its cache."
     yield Text(words, palette.warning if 2 * usage.cache_read < diff.shared else "")
 
 
@@ -149,7 +149,7 @@ def _behind(diff: chat.RequestDiff, palette: Palette) -> Iterator[Text]:
         return
     point = f"The other {diff.broken_by} puts" if diff.broken_by else "That puts"
     share = f"{diff.behind / diff.new_tokens:.1%}" if diff.new_tokens else "0%"
-    yield plain(f"{point} {behind} ({share}) out of a prompt cache's reach; {about}{diff.shared:,} are shared.")
+    yield plain(f"{point} {behind} ({share}) beyond a cache's reach; {about}{diff.shared:,} are shared.")
     if cost is None:
         yield Text("Their price is unknown.", palette.muted)
     elif diff.behind:
