@@ -9,7 +9,7 @@ from tests.support import SAMPLES
 
 
 async def main() -> None:
-    async with opened(SAMPLES / "support-bot/tally.toml", size=(140, 34)) as terminal:
+    async with opened(SAMPLES / "support-bot/tally.toml", size=(140, 34), paints=True) as terminal:
         await terminal.watching()
         await terminal.press("n")
         svg = terminal.app.export_screenshot()

@@ -50,6 +50,10 @@ class SamplesScreen(Screen[None]):
         yield from (self._welcome, self._rows, self._logs, self._place, KeyBar())
 
     def on_mount(self) -> None:
+        self.app.theme_changed_signal.subscribe(self, lambda _: self._greet())
+        self._greet()
+
+    def _greet(self) -> None:
         palette = palette_of(self.app)
         lines = [
             Text.assemble(("tally", f"bold {palette.accent}"), " shows what fits in a token budget, and why."),
