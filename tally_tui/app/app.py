@@ -120,7 +120,7 @@ class TallyApp(Surviving, App[str]):
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         for binding in screen.commands() if isinstance(screen, SnapshotScreen) else ():
-            run = partial(self.call_later, self.simulate_key, binding.key)
+            run = partial(self.run_action, binding.action, screen.active_bindings[binding.key].node)
             yield SystemCommand(
                 f"{binding.description}: {binding.tooltip}", f"Key: {self.get_key_display(binding)}", run
             )

@@ -13,6 +13,9 @@ from textual.await_complete import AwaitComplete
 from textual.command import CommandPalette
 from textual.message_pump import MessagePump
 
+_CHOOSING_KEYS = ("enter", "up", "down")
+_POLL_SECONDS = 0.01
+
 
 class KeyQueue:
     """Lets a key through only once the one before has had its effect."""
@@ -36,6 +39,8 @@ class KeyQueue:
     async def run(self) -> None:
         while True:
             self._current = await self._waiting.get()
+            if self._app.screen_stack and isinstance(palette := self._app.screen, Palette):
+                await palette.ready_for(self._current)
             self._app.post_message(self._current)
             await _flush(self._app)
             # The first pass follows the key up to the app, and the next ones follow what it set off.
@@ -63,7 +68,11 @@ async def _flush(pump: MessagePump) -> None:
 
 
 class Palette(CommandPalette):
-    """Textual's own closes the screen below it too, if it is told twice, as by a double click."""
+    async def ready_for(self, key: events.Key) -> None:
+        """While a search runs, the list is that of an earlier one, and Enter would run the wrong command."""
+        while key.key in _CHOOSING_KEYS and any(w.node is self and not w.is_finished for w in self.workers):
+            await asyncio.sleep(_POLL_SECONDS)
 
     def dismiss(self, result: None = None) -> AwaitComplete:
+        """Textual's own closes the screen below it too, if it is told twice, as by a double click."""
         return super().dismiss() if self.is_active else AwaitComplete()

@@ -1,5 +1,6 @@
 """Whatever goes wrong, the app goes on and the changes stay."""
 
+import asyncio
 import os
 import pty
 import select
@@ -9,6 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from textual.system_commands import SystemCommandsProvider
 
 from tests.driving import opened
 from tests.support import SAMPLES, write
@@ -18,14 +20,29 @@ def names(terminal):
     return [type(screen).__name__ for screen in terminal.app.screen_stack[1:]]
 
 
-async def test_enters_that_arrive_together_close_only_the_palette(bot):
+async def test_enters_that_arrive_together_take_their_turns_behind_the_palettes_command(bot):
     async with opened() as terminal:
-        await terminal.press("ctrl+p", *"sweep")
-        await terminal.shows("Key: m")
-        await terminal.burst("enter", "enter", "enter")
-        assert names(terminal) == ["InspectorScreen"] or names(terminal) == ["InspectorScreen", "SweepScreen"]
-        await terminal.burst("I", "ctrl+p", *"Double", "enter")
-        await terminal.shows("window 3,072")
+        await terminal.burst("ctrl+p", *"sweep", "enter")
+        assert names(terminal) == ["InspectorScreen", "SweepScreen"]
+        await terminal.burst("I", "ctrl+p", *"help", "enter", "escape", "ctrl+p", *"sweep", "enter", "enter", "enter")
+        assert names(terminal)[0] == "InspectorScreen"
+        assert set(names(terminal)) <= {"InspectorScreen", "SweepScreen"}
+
+
+async def test_enter_waits_for_the_palettes_search_as_on_a_busy_machine(bot, monkeypatch):
+    search = SystemCommandsProvider.search
+
+    async def slowly(provider, query):
+        await asyncio.sleep(0.2)
+        async for hit in search(provider, query):
+            yield hit
+
+    monkeypatch.setattr(SystemCommandsProvider, "search", slowly)
+    async with opened() as terminal:
+        await terminal.press("ctrl+p")
+        await terminal.shows("Key: ")
+        await terminal.burst(*"Double", "enter")
+        assert terminal.plan.config.window == 3072
 
 
 async def test_keys_that_arrive_together_reach_the_prompt_that_the_first_one_opens(bot):
