@@ -13,7 +13,7 @@ _SUITES = (
     "requests",
     "counts",
     "policy",
-    "needed_next",
+    "presets",
     "wire",
     "stream",
     "logs",

@@ -10,8 +10,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import tally_engine as tally
-from benchmarks.measuring import Row, memory_to_open, sample_texts, seconds, tiktoken_pass
-from tally_engine import chat
+from benchmarks.measuring import Row, memory_to_open, ratio, sample_texts, seconds, tiktoken_pass
+from tally_engine import analysis, chat
 
 TURNS = 2000
 _APPENDED = 21
@@ -34,6 +34,8 @@ def run() -> Iterator[Row]:
         one_pass = seconds(partial(tiktoken_pass, texts[:TURNS]))
         for what, value, target in _speed(data, lines[TURNS:], one_pass):
             yield f"{label}: {what}", value, target
+        summary = partial(analysis.summarize, analysis.Source(data))
+        yield f"{label}: summary, in passes", ratio(summary, partial(tiktoken_pass, texts[:TURNS]), 3), "<= 1.5"
         yield f"{label}: peak memory, in files", _peak_memory(data) / len(data), "<= 5"
 
 

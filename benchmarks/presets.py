@@ -1,0 +1,65 @@
+"""The presets and the cache model on recorded agent runs, which are found through TALLY_TEST_DATA."""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from statistics import median
+
+from benchmarks.measuring import Row
+from tally_engine import Policy, Rule, When, analysis
+from tally_engine.analysis.caching import Cachings
+from tally_engine.analysis.calls import calls_of
+from tally_engine.analysis.steps import Stepper
+from tally_engine.analysis.variants import Variant, simulated_bill
+
+_LIMITS = 16_000, 32_000
+_PRESETS = ("drop-oldest", "clear-results", "chat", "agent")
+_LOGGED_ALONE = Rule(When(role="not-in-the-log"), left_out=True, force=True)
+
+
+def run() -> Iterator[Row]:
+    logs = sorted(Path(os.environ.get("TALLY_TEST_DATA", "")).glob("agent-logs/*.jsonl.gz"))
+    if not logs:
+        print("  skipped: TALLY_TEST_DATA has no agent logs")
+        return
+    yield from _cache_model(logs)
+    with ProcessPoolExecutor() as executor:
+        for limit in _LIMITS:
+            policies = {name: Policy(limit=limit, rules=[_LOGGED_ALONE]).over(Policy.load(name)) for name in _PRESETS}
+            for name, half in (("held out", 1), ("tuned on", 0)):
+                result = analysis.evaluate(logs, policies, half=half, executor=executor)
+                yield from _presets(f"{name}, limit {limit // 1000}k", result, has_targets=limit == _LIMITS[0])
+
+
+def _cache_model(logs: list[Path]) -> Iterator[Row]:
+    results = [analysis.evaluate(log, {}) for log in logs]
+    errors = [_error(result.untrimmed.bill, result.recorded) for result in results]
+    yield f"no trimming against the recorded cost, median of {len(logs)} logs, %", median(errors), "<= 5"
+    yield "the same, the worst, %", max(errors), ""
+    blind = list(map(_blind_error, logs))
+    yield "the median, not told of a warm start or of breaks in what a log lacks, %", median(blind), ""
+    yield "the same, the worst, %", max(blind), ""
+
+
+def _blind_error(log: Path) -> float:
+    recording, cachings, stepper = analysis.Source(log).read(), Cachings(), Stepper()
+    steps = [stepper.step(call, cachings.of(call)) for call in calls_of(recording)]
+    blind = Variant(caching=lambda caching: caching._replace(warm=0, hidden_break=None))
+    return _error(simulated_bill({"": steps}, blind), analysis.evaluate(recording, {}).recorded)
+
+
+def _error(simulated: analysis.Bill, recorded: analysis.Bill) -> float:
+    return 100 * abs(float(simulated.dollars / recorded.dollars) - 1)
+
+
+def _presets(label: str, result: analysis.Evaluation, has_targets: bool) -> Iterator[Row]:
+    yield f"{label}, {result.calls} calls, no trimming: $", float(result.untrimmed.bill.dollars), ""
+    for name, score in result.policies.items():
+        is_held = has_targets and name == "agent"
+        yield f"{label}, {name}: $", float(score.bill.dollars), ""
+        yield f"{label}, {name}: needed next, % of {score.judged}", 100 * score.needed_next, ""
+        losing = score.losing / result.policies[_PRESETS[0]].losing
+        yield f"{label}, {name}: calls that lose something needed, against {_PRESETS[0]}", losing, "<= 0.7" * is_held
+        yield f"{label}, {name}: prompts kept, %", 100 * score.kept_prompts, ">= 98" * is_held
+        yield f"{label}, {name}: calls that cannot fit", score.fates[analysis.Fate.IMPOSSIBLE], ""
