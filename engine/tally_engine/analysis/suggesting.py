@@ -10,6 +10,7 @@ from tally_engine.analysis.evaluating import evaluate
 from tally_engine.analysis.gate import Gate, Threshold
 from tally_engine.analysis.inputs import Input, as_sources
 from tally_engine.analysis.limits import round_limit
+from tally_engine.analysis.replaying import Fate
 from tally_engine.analysis.scores import Evaluation, Score
 from tally_engine.counting.cache import Progress
 from tally_engine.errors import ConfigError, InputError
@@ -21,7 +22,7 @@ from tally_engine.policy.rule import Rule
 USUAL_THRESHOLDS = Threshold("min", "needed-next", 0.95), Threshold("min", "prompts-kept", 0.95)
 #: The limits of the first round, as shares of the largest, and those of the second, as factors of the best so far.
 _FIRST_LIMITS, _NEAR_LIMITS = (1, 0.5, 0.25, 0.125), (0.6, 0.8, 1.25, 1.6)
-_STEPS = 1, "10%", "25%", "50%"
+_FIRST_STEPS, _STEPS = ("25%", "50%"), (1, "10%", "25%", "50%")
 _AGES, _FACTORS = (1, 2, 5, 10), (0.5, 2)
 _ROUNDS = 5
 _ABOUT_THE_SAME = 1.01
@@ -45,6 +46,10 @@ class _Trial(NamedTuple):
     policy: Policy
     score: Score
 
+    @property
+    def cost(self) -> float:
+        return float(self.score.bill.dollars or self.score.tokens)
+
 
 def suggest(
     inputs: Input | Iterable[Input],
@@ -63,7 +68,7 @@ def suggest(
     peak = search.begin(policies)
     search.run((name, policy) for name, base in policies.items() for policy in _first(base, peak))
     for vary in (partial(_near, policies, peak), _numbers):
-        best = search.best()
+        best = search.most_promising()
         search.run((best.base, policy) for policy in vary(best))
     return search.finish()
 
@@ -99,17 +104,23 @@ class _Search:
             for (policy, base), score in zip(new.items(), scores.values(), strict=True):
                 self._trials[policy] = _Trial(base, policy, score)
 
-    def best(self) -> _Trial:
-        """Of those that cost about the least, the one that was tried first, which is the plainest."""
-        passing = [trial for trial in self._trials.values() if not self._failures(trial)]
-        if not passing:
-            nearest = min(map(self._failures, self._trials.values()), key=len, default=["none could be tried"])
-            raise InputError(f"none of {len(self._trials):,} policies passes; the nearest: {nearest[0]}")
-        costs = [float(trial.score.bill.dollars or trial.score.tokens) for trial in passing]
-        return next(trial for trial, cost in zip(passing, costs, strict=True) if cost <= min(costs) * _ABOUT_THE_SAME)
+    def most_promising(self) -> _Trial:
+        """The cheapest of those that fail least. One that trims nothing has no number worth varying."""
+        if not self._trials:
+            raise ConfigError("no policy holds at the limits that were tried")
+        return min(
+            self._trials.values(),
+            key=lambda trial: (not trial.score.fates[Fate.REDUCED], len(self._failures(trial)), trial.cost),
+        )
 
     def finish(self) -> Suggestion:
-        best = self.best()
+        """Of those that cost about the least, the one that was tried first is the plainest."""
+        passing = [trial for trial in self._trials.values() if not self._failures(trial)]
+        if not passing:
+            nearest = min(map(self._failures, self._trials.values()), key=len)
+            raise InputError(f"none of {len(self._trials):,} policies passes; the nearest: {nearest[0]}")
+        least = min(trial.cost for trial in passing)
+        best = next(trial for trial in passing if trial.cost <= least * _ABOUT_THE_SAME)
         self._round += 1
         held_out = self._evaluate({SUGGESTED: best.policy}, half=1)
         if not held_out.calls:
@@ -130,7 +141,11 @@ def _first(base: Policy, peak: int) -> Iterator[Policy]:
         yield base
         return
     top = min(int(base.limit or round_limit(peak, up=True)), round_limit(peak, up=True))
-    yield from (replace(base, limit=top if share == 1 else round_limit(top * share)) for share in _FIRST_LIMITS)
+    yield replace(base, limit=top)
+    # Without a step, trimming breaks the cache at every call.
+    for step in dict.fromkeys([base.step or _FIRST_STEPS[0], _FIRST_STEPS[-1]]):
+        limits = (top if share == 1 else round_limit(top * share) for share in _FIRST_LIMITS)
+        yield from (replace(base, limit=limit, step=step) for limit in limits if limit < peak)
 
 
 def _near(bases: Mapping[str, Policy], peak: int, best: _Trial) -> Iterator[Policy]:

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from tally_engine.analysis import Bill, BillLine, CachedTurn, Cause, Finding, Miss, Place, Room, Summary, ToolUse
 from tally_engine.wording import dollars, duration, plural
-from tally_screens.drawing.columns import Cell, Column, Table, bar, digits, joined, line, plain
+from tally_screens.drawing.columns import Cell, Column, Table, digits, fine_bar, joined, line, percent, plain
 from tally_screens.drawing.palette import Palette
 
 _BAR, _MONEY = 12, 8
@@ -161,8 +161,8 @@ def room_table(summary: Summary, rows: Sequence[RoomRow], palette: Palette, is_o
             f"{room.size:,}",
             f"{room.carried:,}",
             dollars(room.cost, beside=rooms[0].cost),
-            f"{weight(room) / whole:.0%}",
-            bar([(weight(room), "█", palette.accent if len(way) == 1 else palette.muted)], _BAR, top),
+            percent(weight(room), whole),
+            fine_bar(weight(room), top, _BAR, palette.accent if len(way) == 1 else palette.muted),
             plain("  " * (len(way) - 1) + mark + name, "bold" if len(way) == 1 else ""),
         ]
 
@@ -279,7 +279,7 @@ def call_table(summary: Summary, palette: Palette) -> Table:
             f"{call.place.record:,}",
             *(map("{:,}".format, call.usage) if call.usage else ["?"] * len(_PARTS)),
             dollars(cost, beside=top),
-            bar([(round(1e6 * float(cost or 0)), "█", palette.accent)], 4, round(1e6 * float(top))),
+            fine_bar(round(1e6 * float(cost or 0)), round(1e6 * float(top)), 4, palette.accent),
             joined(["subagent" * bool(call.subagent), call.model or "", file]),
         ]
 
