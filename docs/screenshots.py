@@ -1,24 +1,33 @@
-"""Draw the README's screenshot from the running app: `make screenshots`."""
+"""Draw the README's pictures from the running app: `make screenshots`."""
 
 import asyncio
 import re
+from contextlib import chdir
 from pathlib import Path
 
 from tests.driving import opened
 from tests.support import SAMPLES
 
+#: Each picture's input, keys and lines.
+_PICTURES = {
+    "overview": ("agent-log/session.jsonl", "j right", 32),
+    "comparison": ("on-call/calls.jsonl", "P", 32),
+    "inspector": ("support-bot/tally.toml", "n", 34),
+}
 
-async def main() -> None:
-    async with opened(SAMPLES / "support-bot/tally.toml", size=(140, 34), paints=True) as terminal:
+
+async def picture(path: str, keys: str, lines: int) -> str:
+    async with opened(path, size=(140, lines), paints=True) as terminal:
         await terminal.watching()
-        await terminal.press("n")
+        await terminal.press(*keys.split())
         svg = terminal.app.export_screenshot()
     # The picture should need no network, so it uses the reader's own fonts.
-    svg = re.sub(r"@font-face \{.*?\}|<!--.*?-->", "", svg, flags=re.DOTALL).replace(
-        "<svg ", '<svg xml:space="preserve" '
-    )
-    Path(__file__).with_name("inspector.svg").write_text(svg, encoding="utf-8")
+    svg = re.sub(r"@font-face \{.*?\}|<!--.*?-->", "", svg, flags=re.DOTALL)
+    return svg.replace("<svg ", '<svg xml:space="preserve" ')
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    for name, recipe in _PICTURES.items():
+        with chdir(SAMPLES):
+            svg = asyncio.run(picture(*recipe))
+        Path(__file__).with_name(f"{name}.svg").write_text(svg, encoding="utf-8")

@@ -35,8 +35,8 @@ class Cost(NamedTuple):
 def cost_of(model: str | None, usage: Usage, time: datetime | None = None) -> Cost | None:
     """The list price of one call at `time`, by default now. None if the model's price is not known.
 
-    >>> cost_of("gpt-4o", Usage(input=1000, cache_read=2000, output=100)).total
-    Decimal('0.00600')
+    >>> float(cost_of("gpt-4o", Usage(input=1000, cache_read=2000, output=100)).total)
+    0.006
     """
     return priced(Charge(model, usage), time)
 
