@@ -10,8 +10,8 @@ from tests.support import SAMPLES
 
 #: Each picture's input, keys and lines.
 _PICTURES = {
-    "overview": ("agent-log/session.jsonl", "j right", 32),
-    "comparison": ("on-call/calls.jsonl", "P", 32),
+    "overview": ("agent-log/session.jsonl", "j right", 36),
+    "comparison": ("on-call/calls.jsonl", "P", 36),
     "inspector": ("support-bot/tally.toml", "n", 34),
 }
 

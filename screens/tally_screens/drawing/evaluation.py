@@ -58,7 +58,8 @@ def change(score: Score, untrimmed: Score, palette: Palette) -> Text:
     cost, base = score.bill.dollars, untrimmed.bill.dollars
     if score is untrimmed or cost is None or not base:
         return Text()
-    return Text(f"{cost / base - 1:+.1%}", palette.good if cost < base else palette.warning if cost > base else "")
+    share = round(cost / base - 1, 3)
+    return Text(f"{share:+.1%}", palette.good if share < 0 else palette.warning) if share else Text("0.0%")
 
 
 def cached_share(score: Score) -> str:

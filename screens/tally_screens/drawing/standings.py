@@ -95,7 +95,9 @@ def loss_table(score: Score | None, palette: Palette) -> Table:
     def cells(number: int) -> list[Cell]:
         return [f"{calls[number].place.record:,}", what_went_wrong(calls[number], palette)]
 
-    return Table.of([Column("record", 6, True), Column("")], len(calls), cells, "Nothing is lost." if score else "")
+    return Table.of(
+        [Column("record", 6, True), Column("tokens → sent")], len(calls), cells, "Nothing is lost." if score else ""
+    )
 
 
 def limit_strip(standings: Standings, chosen: int | None, own: str, palette: Palette) -> Text:

@@ -13,7 +13,7 @@ from tally_engine.wording import dollars, duration, plural
 from tally_screens.drawing.columns import Cell, Column, Table, digits, fine_bar, joined, line, percent, plain
 from tally_screens.drawing.palette import Palette
 
-_BAR, _MONEY = 12, 8
+_BAR, _MONEY = 8, 8
 _PARTS = ("input", "cache_write", "cache_read", "output")
 _KINDS = {
     "tool-result": "tool results",
@@ -152,18 +152,22 @@ def room_table(summary: Summary, rows: Sequence[RoomRow], palette: Palette, is_o
 
     top, whole = max(map(weight, rooms), default=0), max(1, sum(map(weight, rooms)))
 
-    def cells(number: int) -> list[Cell]:
+    def cells(number: int, width: int) -> list[Cell]:
         way, room = rows[number]
         mark = "" if is_open is None else "▾ " if room.parts and way in is_open else "▸ " if room.parts else "  "
         name = _KINDS.get(room.name, room.name) if room.level == "kind" else room.name
         name = f"MCP server {name}" if room.level == "server" else name
+        indent = "  " * (len(way) - 1) + mark
+        # The end of a path says more than its start.
+        excess = len(indent + name) + sum(column.width + 2 for column in columns if column.width) - width
+        name = f"…{name[excess + 1 :]}" if room.level == "file" and 0 < excess < len(name) - 8 else name
         return [
             f"{room.size:,}",
             f"{room.carried:,}",
             dollars(room.cost, beside=rooms[0].cost),
             percent(weight(room), whole),
             fine_bar(weight(room), top, _BAR, palette.accent if len(way) == 1 else palette.muted),
-            plain("  " * (len(way) - 1) + mark + name, "bold" if len(way) == 1 else ""),
+            plain(indent + name, "bold" if len(way) == 1 else ""),
         ]
 
     columns = [
@@ -174,7 +178,8 @@ def room_table(summary: Summary, rows: Sequence[RoomRow], palette: Palette, is_o
         Column("", _BAR),
         Column(""),
     ]
-    return Table.of(columns, len(rows), cells, "Nothing was sent.")
+    heading = line(columns, [column.title for column in columns])
+    return Table(len(rows), lambda at, width: line(columns, cells(at, width)), lambda _: heading, "Nothing was sent.")
 
 
 def tools_title(summary: Summary) -> str:
@@ -270,6 +275,7 @@ def finding_table(findings: Sequence[Finding], palette: Palette, mark: Sequence[
 def call_table(summary: Summary, palette: Palette) -> Table:
     calls = summary.calls
     top = max((call.cost.total for call in calls if call.cost), default=Decimal(0))
+    has_models = len({call.model for call in calls}) > 1
     largest = [max((call.usage[at] for call in calls if call.usage), default=0) for at in range(len(_PARTS))]
 
     def cells(number: int) -> list[Cell]:
@@ -280,7 +286,7 @@ def call_table(summary: Summary, palette: Palette) -> Table:
             *(map("{:,}".format, call.usage) if call.usage else ["?"] * len(_PARTS)),
             dollars(cost, beside=top),
             fine_bar(round(1e6 * float(cost or 0)), round(1e6 * float(top)), 4, palette.accent),
-            joined(["subagent" * bool(call.subagent), call.model or "", file]),
+            joined(["subagent" * bool(call.subagent), (call.model or "") * has_models, file]),
         ]
 
     titles = zip(("record", "uncached", "write", "read", "output"), [len(calls), *largest], strict=True)
