@@ -72,6 +72,8 @@ def eval(
         raise InputError("name a log, recording, request or folder; `tally find-logs` lists your agents' logs")
     if output and not suggest:
         raise InputError("-o takes what --suggest finds; redirect the output to keep a result")
+    if suggest and judging["against"]:
+        raise InputError("--suggest takes thresholds, such as --min needed-next=95%, and not --against")
     disk = Disk()
     gate = _gate(disk, **judging)
     names = names or (tuple(PRESETS) if suggest or gate.is_empty else (USUAL_PRESET,))
@@ -91,6 +93,10 @@ def eval(
         return
     warn(problem_notes(result.problems, result.unreadable))
     failures, opener = gate.failures(result), partial(_opening, invocation, files.sources)
+    if not gate.is_empty:
+        failures += [
+            f"{shown(path)} has messages in no known format, and so was not checked" for path in files.unchecked()
+        ]
     if as_json:
         write_json(evaluation_json(result, opener) | {"failures": failures})
     elif result.calls:
@@ -116,6 +122,8 @@ def _gate(
         thresholds += [Threshold.parse("max", text) for text in most]
     with located("--tolerance"):
         share = analysis.parse_share(tolerance)
+    if share and against is None:
+        raise InputError("--tolerance needs --against; it does not loosen --min or --max")
     data = None if against is None else disk.read(against)
     with located(against and shown(against)):
         stored = None if data is None else json_document(data) or {}

@@ -63,7 +63,7 @@ def summary_json(summary: Summary) -> Json:
 
 def evaluation_json(evaluation: Evaluation, opener: Opener) -> Json:
     """All but `recorded` is simulated."""
-    counts = ("calls", "estimated", "untimed", "partly_logged", "unreadable")
+    counts = ("calls", "estimated", "untimed", "partly_logged", "trimmed", "unreadable")
     return {name: getattr(evaluation, name) for name in counts} | {
         "recorded": _bill(evaluation.recorded),
         "untrimmed": _score(evaluation.untrimmed, "", opener),

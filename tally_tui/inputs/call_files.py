@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,8 +15,19 @@ from tally_tui.inputs.disk import STDIN, Disk
 from tally_tui.inputs.documents import Documents
 from tally_tui.inputs.folders import is_glob
 from tally_tui.inputs.invocation import Invocation
-from tally_tui.inputs.kinds import ABOUT, HEAD_BYTES, Kind, detect, kind_named, may_hold_calls, names_calls
+from tally_tui.inputs.kinds import (
+    ABOUT,
+    HEAD_BYTES,
+    Kind,
+    detect,
+    kind_named,
+    may_hold_calls,
+    names_calls,
+    names_messages,
+)
 from tally_tui.inputs.log_files import subagent_logs
+
+_SESSION = re.compile(rb'"sessionId": ?"([\w-]+)"')
 
 
 @dataclass
@@ -29,6 +41,11 @@ class CallFiles:
         for path in self.others:
             hint = "; name a policy with --policy" if path.suffix.lower() == ".toml" else ""
             raise InputError(f"{shown(path)}: this is no request, recording or log{hint}")
+
+    def unchecked(self) -> Iterator[Path]:
+        """The skipped JSON files that seem to hold requests all the same, such as in a wrapper that is not known."""
+        paths = (path for path in self.skipped if path.suffix.lower() in (".json", ".jsonl", ".ndjson"))
+        return (path for path in paths if names_messages(Disk().read_from(path, 0, HEAD_BYTES)))
 
     @property
     def notes(self) -> list[str]:
@@ -46,6 +63,8 @@ def call_files(invocation: Invocation, disk: Disk) -> CallFiles:
         for path, is_named in _paths(text):
             paths.setdefault(os.path.realpath(path), (path, is_named))
     subagents = {path: subagent_logs(path, disk) for path, _ in paths.values()}
+    for path, session in _loose_subagents(list(subagents)):
+        subagents[session].append(path)
     owned = {os.path.realpath(log) for logs in subagents.values() for log in logs}
     for path, is_named in (entry for real, entry in paths.items() if real not in owned):
         is_file = disk.status(path) is not None
@@ -59,12 +78,25 @@ def call_files(invocation: Invocation, disk: Disk) -> CallFiles:
     return found
 
 
+def _loose_subagents(paths: list[Path]) -> Iterator[tuple[Path, Path]]:
+    """Each with its session. Older versions of Claude Code write a subagent's log beside the session's own."""
+    known = set(paths)
+    for path in paths:
+        if path.name.startswith("agent-") and path.is_file():
+            named = _SESSION.search(Disk().read_from(path, 0, HEAD_BYTES))
+            session = path.with_name(f"{named[1].decode()}.jsonl") if named else path
+            if session in known and session != path:
+                yield path, session
+
+
 def _paths(text: str) -> Iterator[tuple[Path, bool]]:
     """Each file, and whether it was named itself. Unlike text, recordings count even if git ignores them."""
     if not text:
         raise InputError("an empty argument is no path")
     is_pattern = is_glob(text) and not os.path.lexists(text)
-    for path in map(Path, sorted(glob.glob(text, recursive=True)) if is_pattern else [text]):
+    if not (matches := sorted(glob.glob(text, recursive=True)) if is_pattern else [text]):
+        raise InputError(f"{text}: no file matches")
+    for path in map(Path, matches):
         if path != STDIN and os.path.isdir(path):
             yield from ((file, False) for file in _below(path))
         elif not is_pattern or os.path.isfile(path):

@@ -219,6 +219,10 @@ def names_calls(start: bytes) -> bool:
     return start.startswith(_COMPRESSED) or _CALLS_KEY.search(start) is not None
 
 
+def names_messages(start: bytes) -> bool:
+    return _MESSAGES_KEY.search(start) is not None
+
+
 def holds_calls(path: Path, start: bytes, document: Callable[[], Any]) -> bool:
     """Whether such a file is a request, log or recording. Most others are told apart without being parsed."""
     if not names_calls(start):
@@ -227,7 +231,7 @@ def holds_calls(path: Path, start: bytes, document: Callable[[], Any]) -> bool:
         return ABOUT[detect(path, start, document)].source == "request"
     except InputError:
         # A request that is broken goes unchecked too.
-        return _MESSAGES_KEY.search(start) is not None
+        return names_messages(start)
 
 
 def conversation_formats() -> dict[str, Kind]:

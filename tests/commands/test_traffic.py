@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tally_engine import Policy
-from tests.engine.analysis.runs import Run, chats, gpt_request, words
+from tests.engine.analysis.runs import Run, chats, gpt_request, incidents, words
 from tests.engine.chat.log_writers import lines
 from tests.support import AS_SAVED, write
 
@@ -123,6 +123,45 @@ def test_a_gate_fails_on_what_it_could_not_check(run):
     assert "some/b.json, record 1 cannot be read" in run("eval", "some", "--fail-on=overflow").error
     assert all("skipped some/b.json" in run(command, "some").err for command in ("eval", "summary"))
     assert "no request, recording or log" in run("eval", "none/notes.txt").error
+
+
+@pytest.mark.parametrize(
+    ("content", "failure"),
+    [
+        (lines([SMALL, LARGE])[:-9], "z.jsonl, record 2 cannot be read"),
+        (incidents(1)[:-9], "z.jsonl, record 17 cannot be read"),
+        (gzip.compress(LOG)[:-9], "z.jsonl, record 4 cannot be read"),
+        (b"saved today\n" + lines([LARGE]), "z.jsonl has messages in no known format"),
+        (lines([{"request": LARGE}]), "z.jsonl has messages in no known format"),
+    ],
+    ids=["cut line", "cut capture", "cut gzip", "title", "wrapper"],
+)
+def test_no_call_slips_past_a_gate_beside_a_log_with_many_damaged_lines(run, content, failure):
+    write({"in/a.jsonl": LOG + b"{oops\n" * 30, "in/z.jsonl": content})
+    assert run("eval", "in/a.jsonl", "--fail-on=drop").status == 0
+    assert failure in run("eval", "in", "--fail-on=drop").error
+
+
+def test_a_gate_refuses_what_it_would_ignore(run):
+    write({"a.json": json.dumps(SMALL), "cut.jsonl": lines([SMALL, LARGE])[:-9]})
+    assert "*.jsno: no file matches" in run("eval", "a.json", "*.jsno", "--fail-on=drop").error
+    assert "needs --against" in run("eval", "a.json", "--max=cost=1", "--tolerance=5%").error
+    assert "not --against" in run("eval", "a.json", "--suggest", "--against=a.json").error
+    assert "the last line: it is not whole" in run("summary", "cut.jsonl").err
+
+
+def test_without_a_price_a_stored_result_bounds_the_tokens(run):
+    write({"a.json": json.dumps(LARGE | {"model": "unheard-of"})})
+    write({"before.json": run("eval", "a.json", "--policy=chat", "--limit=300", "--json").out})
+    assert "tokens is" in run("eval", "a.json", "--policy=chat", "--limit=2000", "--against=before.json").error
+
+
+def test_a_subagents_log_beside_its_session_is_billed_apart(run):
+    write(
+        {"in/s1.jsonl": LOG, "in/agent-x.jsonl": bytes(Run(isSidechain=True, agentId="x", sessionId="s1").call(9, 0))}
+    )
+    found = run("summary", "in", "--json").json
+    assert (found["calls"], found["subagents"]["calls"]) == (3, 1)
 
 
 def test_a_stored_result_is_a_bar_that_may_not_fall(run):

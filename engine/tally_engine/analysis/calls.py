@@ -15,8 +15,10 @@ from tally_engine.chat.turns.calls import ToolCall
 from tally_engine.chat.turns.timeline import Timeline
 from tally_engine.errors import FormatError, InputError
 from tally_engine.memory import Memory
+from tally_engine.recordings.call import Damaged
 from tally_engine.recordings.formats.format import time_of
 from tally_engine.recordings.logged import LoggedRecording
+from tally_engine.recordings.reader import CUT_SHORT
 from tally_engine.recordings.recording import Recording
 from tally_engine.recordings.stored import Reading, StoredCall, StoredRecording
 from tally_engine.values import Kind
@@ -44,6 +46,8 @@ class RecordedCall(NamedTuple):
     turn: int | None = None
     #: No call continues it.
     is_last: bool = False
+    #: A policy changed it on its way, so its bill is for less than its request.
+    was_trimmed: bool = False
 
 
 def calls_of(recording: Recording) -> Iterator[RecordedCall]:
@@ -51,6 +55,11 @@ def calls_of(recording: Recording) -> Iterator[RecordedCall]:
         return stored_calls(dict(enumerate(recording.stored())), recording.reading)
     assert isinstance(recording, LoggedRecording)
     return _turns((timeline, turn, time_of(timestamp)) for timeline, turn, timestamp in recording._calls)
+
+
+def damage_beside_calls(recording: Recording) -> list[Damaged]:
+    """What cannot be read and has no record's number: a log's damaged lines, and a last line that is cut short."""
+    return [*(recording.damaged if recording.log else ()), *([CUT_SHORT] if recording.held else ())]
 
 
 def turns_of(timeline: Timeline) -> Iterator[RecordedCall]:
@@ -84,6 +93,7 @@ def stored_calls(calls: Mapping[int, StoredCall], reading: Reading) -> Iterator[
             (Charge(call.model, call.usage),) if call.usage else (),
             stored.failed,
             is_last=index not in children,
+            was_trimmed=bool(call.fit and call.fit.used != call.fit.demand),
         )
 
 

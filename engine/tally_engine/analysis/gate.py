@@ -123,6 +123,8 @@ class Gate:
             yield f"the stored result has no policy of this name, only {', '.join(stored)}"
             return
         for figure, side in _COMPARED.items():
+            # Without a price, the tokens stand for the cost.
+            figure = "tokens" if figure == "cost" and earlier["cost"] is None else figure
             if (was := earlier[figure.replace("-", "_")]) is not None:
                 bound = was * (1 + self.tolerance if side == "max" else 1 - self.tolerance)
                 wanted = f"was {FIGURES[figure].text(was)} in the stored result"
@@ -164,7 +166,7 @@ def _missed(threshold: Threshold, score: Score, wanted: str) -> str | None:
 
 def _is_result(stored: Any) -> bool:
     def has_figures(score: Any) -> bool:
-        values = (score.get(name.replace("-", "_"), "") for name in _COMPARED)
+        values = (score.get(name.replace("-", "_"), "") for name in (*_COMPARED, "tokens"))
         return isinstance(score, dict) and all(value is None or type(value) in (int, float) for value in values)
 
     policies = stored.get("policies") if isinstance(stored, Mapping) else None

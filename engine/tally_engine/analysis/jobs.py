@@ -6,16 +6,18 @@ from pathlib import Path
 
 from tally_engine.analysis.batching import Batch
 from tally_engine.analysis.caching import Cachings
-from tally_engine.analysis.calls import UNREADABLE, RecordedCall, calls_of, stored_calls
+from tally_engine.analysis.calls import UNREADABLE, RecordedCall, calls_of, damage_beside_calls, stored_calls
 from tally_engine.analysis.inputs import Source
 from tally_engine.analysis.replaying import Player, Replayed
-from tally_engine.analysis.scores import MOST_LISTED, Evaluation, Place, Problem, Score
+from tally_engine.analysis.scores import Evaluation, Place, Problem, Score, first_problems
 from tally_engine.chat.detect import FORMATS as REQUEST_FORMATS
 from tally_engine.counters import load_counter
 from tally_engine.counting.cache import Progress
 from tally_engine.counting.counter import Counter
 from tally_engine.policy.policy import Policy
 from tally_engine.reading.files import located
+from tally_engine.recordings.call import Damaged
+from tally_engine.recordings.reader import THE_END
 from tally_engine.recordings.recording import Recording
 from tally_engine.recordings.stored import Reading
 from tally_engine.values import Kind
@@ -53,8 +55,9 @@ class Job:
         players = [(Player(None), result.untrimmed)]
         players += [(Player(policy, self.required), result.policies[name]) for name, policy in policies.items()]
         cachings, (calls, total, damaged) = Cachings(), self._calls(*counting)
-        for what in damaged:
-            _note(result, Problem(Place(self.file, 0), what))
+        for damage in damaged:
+            # A damaged line is no call, but what follows a damaged end may be.
+            _note(result, Problem(Place(self.file, total + 1 if damage.place == THE_END else 0), ": ".join(damage)))
         for done, recorded in enumerate(calls):
             if progress:
                 progress(done, total)
@@ -78,24 +81,24 @@ class Job:
 
     def _calls(
         self, model: str | None, named: str | Path | Counter | None
-    ) -> tuple[Iterable[RecordedCall], int, list[str]]:
+    ) -> tuple[Iterable[RecordedCall], int, Sequence[Damaged]]:
         """The calls, how many they are, and the damaged lines of a log, which are no calls."""
         counter = None if named is None else load_counter(named)
         if isinstance(self.work, dict):
             reading = Reading(self.format if self.format in REQUEST_FORMATS else None, model, counter)
             return stored_calls(self.work, reading), len(self.work), []
         recording = self.work.read(model, counter) if isinstance(self.work, Source) else self.work
-        damaged = [f"{place}: {problem}" for place, problem in recording.damaged] if recording.log else []
-        return calls_of(recording), recording.size, damaged
+        return calls_of(recording), recording.size, damage_beside_calls(recording)
 
 
 def _note(result: Evaluation, problem: Problem) -> None:
     result.unreadable += 1
-    result.problems += [problem][: MOST_LISTED - len(result.problems)]
+    result.problems = first_problems([*result.problems, problem])
 
 
 def _count(result: Evaluation, call: Replayed) -> None:
     result.recorded.add(call.caching.recorded or (), call.call.time)
     result.estimated += not call.conversation.counter.exact
+    result.trimmed += call.call.was_trimmed
     result.untimed += call.call.time is None
     result.partly_logged += any(row.kind is Kind.UNLOGGED for row in call.conversation.segments[:2])

@@ -150,6 +150,8 @@ class Evaluation:
     untimed: int = 0
     #: The calls that have tokens which their log lacks.
     partly_logged: int = 0
+    #: The calls that a policy trimmed on their way, so that their recorded bill is not that of no trimming.
+    trimmed: int = 0
     #: The records that could not be read, and the first few.
     unreadable: int = 0
     problems: list[Problem] = field(default_factory=list)
@@ -162,8 +164,13 @@ class Evaluation:
         return Evaluation(
             **_sums(self, other, but=("policies", "problems")),
             policies=_joined(self.policies, other.policies, Score.__add__),
-            problems=sorted(self.problems + other.problems)[:MOST_LISTED],
+            problems=first_problems(self.problems + other.problems),
         )
+
+
+def first_problems(problems: list[Problem]) -> list[Problem]:
+    """Unread calls come before a log's damaged lines, since a gate fails on them."""
+    return sorted(problems, key=lambda problem: (not problem.place.record, problem.place))[:MOST_LISTED]
 
 
 def _worst(calls: list[BadCall]) -> list[BadCall]:

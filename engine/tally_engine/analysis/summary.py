@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tally_engine.analysis.bill import Bill
 from tally_engine.analysis.caching import Cachings
-from tally_engine.analysis.calls import UNREADABLE, RecordedCall, calls_of
+from tally_engine.analysis.calls import UNREADABLE, RecordedCall, calls_of, damage_beside_calls
 from tally_engine.analysis.findings import Finding, findings_in
 from tally_engine.analysis.inputs import Input, Source, as_sources
 from tally_engine.analysis.misses import Miss, misses_in
@@ -153,7 +153,7 @@ class _Summer:
         file = file if file not in self._run else f"{file} ({len(self._run) + 1})"
         steps, log = self._run.setdefault(file, []), recording.log
         asked: set[tuple[str | None, str, int]] = set()
-        summary.problems += [Problem(Place(file, 0), ": ".join(damage)) for damage in recording.damaged if log]
+        summary.problems += [Problem(Place(file, 0), ": ".join(damage)) for damage in damage_beside_calls(recording)]
         for call in calls_of(recording):
             progress(call.number, recording.size)
             if log and call.timeline is not log.timeline:

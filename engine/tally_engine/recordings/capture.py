@@ -51,6 +51,8 @@ class CaptureReader:
     def __init__(self) -> None:
         #: The bytes of the whole lines that were read. A file that is now shorter needs a new reader.
         self.offset = 0
+        #: The bytes of a last line that is not whole yet.
+        self.held = 0
         self._lines = 0
         self._fields: dict[str, dict[str, Any]] = {}
 
@@ -64,6 +66,7 @@ class CaptureReader:
             self._lines += 1
             if entry is not None:
                 yield entry
+        self.held = stream.tell() - self.offset if stream.seekable() else 0
 
     def _entry(self, data: bytes | None, number: int) -> Entry | None:
         place = f"line {number}"

@@ -29,6 +29,9 @@ from tally_engine.wording import unknown
 FORMATS = (*formats.FORMATS, *LOG_FORMATS)
 #: A file up to this size is compared whole, to see whether it has only grown. Of a larger one, half of it at each end.
 COMPARED_BYTES = 8 * 2**20
+#: The place of damage after which nothing could be read.
+THE_END = "the end"
+CUT_SHORT = Damaged("the last line", "it is not whole")
 
 _LOG_BYTES_AT_ONCE = 8 * 2**20
 _ENTRIES_BETWEEN_PROGRESS = 50
@@ -54,7 +57,9 @@ def read_calls(stream: BinaryIO, format: str | None = None) -> Iterator[Entry]:
             yield from recording.calls()
             yield from recording.damaged
         else:
-            yield from _entries(name, format).read(plain)
+            entries = _entries(name, format)
+            yield from entries.read(plain)
+            yield from [CUT_SHORT] if entries.held else ()
 
 
 def read_recording(
@@ -107,7 +112,7 @@ class RecordingReader:
                 reading.read(plain, tell)
                 reading.reads_on &= plain is stream
         except BrokenGzip as error:
-            reading.damage(Damaged("the end", str(error)))
+            reading.damage(Damaged(THE_END, str(error)))
         self._last = reading.recording(subagents)
         self._reading, self._mark, self._subagents = reading, mark, tuple(subagents)
         return self._last

@@ -91,8 +91,11 @@ def caveats(evaluation: Evaluation) -> Iterator[str]:
     """What a reader must know before trusting the figures."""
     recorded, simulated, calls = evaluation.recorded, evaluation.untrimmed.bill, evaluation.calls
     if recorded.calls == simulated.calls and recorded.dollars and simulated.dollars is not None:
-        off = simulated.dollars / recorded.dollars - 1
-        yield f"The recorded usage cost {dollars(recorded.dollars)}. Simulated untrimmed, it is {off:+.1%} off."
+        cost, off = f"The recorded usage cost {dollars(recorded.dollars)}", simulated.dollars / recorded.dollars - 1
+        if evaluation.trimmed:
+            yield f"{cost}, with {plural(evaluation.trimmed, 'call')} trimmed on the way. The originals are replayed."
+        else:
+            yield f"{cost}. Simulated untrimmed, it is {off:+z.1%} off."
     elif recorded.calls < simulated.calls:
         yield f"The cost lacks the output of {_some(simulated.calls - recorded.calls, calls)}: no usage was recorded."
     for model in simulated.unpriced:

@@ -53,8 +53,6 @@ class Format(NamedTuple):
 
 class CaptureEntries(CaptureReader):
     reads_on = True
-    # The writer appends whole lines, so a part of one is not worth a warning.
-    held = 0
 
 
 class JsonEntries:
