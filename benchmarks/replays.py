@@ -84,7 +84,7 @@ def _requests(path: Path) -> Iterator[Row]:
             yield (
                 f"{label}: peak memory, against {number // 100:,}",
                 _eval(path, limit, jobs=1).peak / few.peak,
-                "<= 1.5",
+                "<= 1.2",
             )
 
 

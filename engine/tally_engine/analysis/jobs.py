@@ -1,7 +1,10 @@
 """One piece of an evaluation, which holds all that it needs and so can run in any process."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from tally_engine.analysis.batching import Batch
@@ -10,6 +13,7 @@ from tally_engine.analysis.calls import UNREADABLE, RecordedCall, calls_of, dama
 from tally_engine.analysis.inputs import Source
 from tally_engine.analysis.replaying import Player, Replayed
 from tally_engine.analysis.scores import Evaluation, Place, Problem, Score, first_problems
+from tally_engine.chat.conversation import Conversation
 from tally_engine.chat.detect import FORMATS as REQUEST_FORMATS
 from tally_engine.counters import load_counter
 from tally_engine.counting.cache import Progress
@@ -21,6 +25,8 @@ from tally_engine.recordings.reader import THE_END
 from tally_engine.recordings.recording import Recording
 from tally_engine.recordings.stored import Reading
 from tally_engine.values import Kind
+
+_COUNTED_AT_ONCE = 100
 
 #: The model and the counter that a policy names.
 _Counting = tuple[str | None, str | Path | Counter | None]
@@ -86,9 +92,26 @@ class Job:
         counter = None if named is None else load_counter(named)
         if isinstance(self.work, dict):
             reading = Reading(self.format if self.format in REQUEST_FORMATS else None, model, counter)
-            return stored_calls(self.work, reading), len(self.work), []
+            return _counted_ahead(stored_calls(self.work, reading)), len(self.work), []
         recording = self.work.read(model, counter) if isinstance(self.work, Source) else self.work
         return calls_of(recording), recording.size, damage_beside_calls(recording)
+
+
+def _counted_ahead(calls: Iterator[RecordedCall]) -> Iterator[RecordedCall]:
+    """Separate requests are read, and then counted, many at a time.
+
+    Taking turns with other work would push the tokenizer's table out of the processor's cache.
+    """
+    while some := list(islice(calls, _COUNTED_AT_ONCE)):
+        opened: dict[int, Conversation] = {}
+        for call in (call for call in some if call.parent is None and call.is_last):
+            with suppress(*UNREADABLE):
+                opened[call.number] = call.open()
+        for conversation in opened.values():
+            with suppress(*UNREADABLE):
+                conversation.segments.counts(conversation.counter)
+        for call in some:
+            yield call._replace(open=partial(opened.__getitem__, call.number)) if call.number in opened else call
 
 
 def _note(result: Evaluation, problem: Problem) -> None:
