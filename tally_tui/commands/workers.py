@@ -4,15 +4,17 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from tally_engine import TallyError
 
 if TYPE_CHECKING:
     from tally_engine.analysis import Source
+
+_Result = TypeVar("_Result")
 
 #: For less input, starting processes takes longer than they save.
 _LEAST_BYTES = 2**20
@@ -28,7 +30,7 @@ def workers(jobs: int | None, sources: Sequence["Source"] | None = None) -> Iter
     if jobs == 1:
         yield None
         return
-    executor = ProcessPoolExecutor(jobs, initializer=_start)
+    executor = _Pool(jobs, initializer=_start)
     try:
         yield executor
     except BaseException as error:
@@ -39,6 +41,18 @@ def workers(jobs: int | None, sources: Sequence["Source"] | None = None) -> Iter
         raise
     finally:
         executor.shutdown(cancel_futures=True)
+
+
+class _Pool(ProcessPoolExecutor):
+    def submit(self, fn: Callable[..., _Result], /, *arguments: Any, **keywords: Any) -> Future[_Result]:
+        """Ctrl-C waits while this starts workers, which could not ignore it yet."""
+        if not hasattr(signal, "pthread_sigmask"):
+            return super().submit(fn, *arguments, **keywords)
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+        try:
+            return super().submit(fn, *arguments, **keywords)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _start() -> None:
