@@ -46,7 +46,7 @@ def _blind_error(log: Path) -> float:
     recording, cachings, stepper = analysis.Source(log).read(), Cachings(), Stepper()
     steps = [stepper.step(call, cachings.of(call)) for call in calls_of(recording)]
     blind = Variant(caching=lambda caching: caching._replace(warm=0, hidden_break=None))
-    return _error(simulated_bill({"": steps}, blind), analysis.evaluate(recording, {}).recorded)
+    return _error(simulated_bill([steps], blind), analysis.evaluate(recording, {}).recorded)
 
 
 def _error(simulated: analysis.Bill, recorded: analysis.Bill) -> float:

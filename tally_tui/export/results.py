@@ -54,6 +54,7 @@ def summary_json(summary: Summary) -> Json:
             _place(call.place)
             | {"turn": call.turn, "subagent": call.subagent, "time": call.time and call.time.isoformat()}
             | {"model": call.model, "tokens": call.tokens, "usage": call.usage and call.usage._asdict()}
+            | {"refused": call.was_refused}
             | _cost(call.cost)
             for call in summary.calls
         ],

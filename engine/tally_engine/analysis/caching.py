@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from datetime import datetime
+from itertools import accumulate
 from typing import NamedTuple
 
 from tally_engine.analysis.cache import Blocks, Prompt, PromptCache, Sizing
@@ -16,6 +17,7 @@ from tally_engine.analysis.cache_rules import (
     rules_for,
 )
 from tally_engine.analysis.calls import RecordedCall
+from tally_engine.chat.conversation import Conversation
 from tally_engine.chat.costs.usage import Charge, Usage
 from tally_engine.chat.turns.timeline import Timeline
 from tally_engine.values import Kind
@@ -96,10 +98,10 @@ class Cachings:
         caching = Caching(model, call.time, None if call.failed else (), model, sizing, *asked_by(conversation))
         if not call.charges:
             return caching
-        # Only a log says which writes were for an hour. Here the breakpoints do.
-        own = call.charges[0]
-        hour_write = own.usage.cache_write if caching.lifetime == HOUR else 0
-        return caching._replace(recorded=(own._replace(model=own.model or model, hour_write=hour_write),))
+        own, *added = call.charges
+        if HOUR in caching.breakpoints.values() and not (call.answer and call.answer.charges):
+            own = own._replace(hour_write=_hour_write(conversation, caching, own.usage))
+        return caching._replace(recorded=(own._replace(model=own.model or model), *added))
 
     def _of_turn(self, call: RecordedCall, timeline: Timeline) -> Caching:
         """A turn does not say where its breakpoints were, but its bill says how long they lasted."""
@@ -121,6 +123,21 @@ class Cachings:
         start = setting.model, timeline.name
         caching = Caching(setting.model, call.time, call.charges, start, sizing, rules, breakpoints)
         return caching._replace(hidden_break=hidden_break, has_unlogged=hidden > turn.by_kind.get(Kind.FRAMING, 0))
+
+
+def _hour_write(conversation: Conversation, caching: Caching, usage: Usage) -> int:
+    """Where the bill does not say which writes were for an hour, the breakpoints do."""
+    if caching.lifetime == HOUR:
+        return usage.cache_write
+    rows = zip(conversation.segments, conversation.segments.counts(conversation.counter), strict=True)
+    sizes = {row.id: count + row.overhead for row, count in rows if row.kind not in FLAT_KINDS}
+    ends = (
+        end
+        for id, end in zip(sizes, accumulate(sizes.values()), strict=True)
+        if caching.breakpoints.get(id or "") == HOUR
+    )
+    end = caching.sizing.flat + round(max(ends, default=0) * caching.sizing.scale)
+    return min(usage.cache_write, max(0, end - usage.cache_read))
 
 
 def _sizing(flat: int, head: int, in_blocks: int, billed: int | None) -> Sizing:

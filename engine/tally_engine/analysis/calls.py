@@ -1,6 +1,6 @@
 """The calls of any recording in one shape, with what a replay needs of each."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import lru_cache, partial
@@ -15,7 +15,7 @@ from tally_engine.chat.turns.calls import ToolCall
 from tally_engine.chat.turns.timeline import Timeline
 from tally_engine.errors import FormatError, InputError
 from tally_engine.memory import Memory
-from tally_engine.recordings.call import Damaged
+from tally_engine.recordings.call import Answer, Damaged
 from tally_engine.recordings.formats.format import time_of
 from tally_engine.recordings.logged import LoggedRecording
 from tally_engine.recordings.reader import CUT_SHORT
@@ -44,10 +44,13 @@ class RecordedCall(NamedTuple):
     #: Where no request was recorded, the timeline that it is a turn of.
     timeline: Timeline | None = None
     turn: int | None = None
-    #: No call continues it.
+    #: What the calls of one conversation share, a retry included, and whether it is the last of them.
+    conversation: Hashable = None
     is_last: bool = False
     #: A policy changed it on its way, so its bill is for less than its request.
     was_trimmed: bool = False
+    #: Its response, if that was recorded.
+    answer: Answer | None = None
 
 
 def calls_of(recording: Recording) -> Iterator[RecordedCall]:
@@ -70,6 +73,7 @@ def stored_calls(calls: Mapping[int, StoredCall], reading: Reading) -> Iterator[
     """`calls` are by their index in the file, in order."""
     memory = Memory()
     children = {call.link.parent: index for index, call in reversed(list(calls.items())) if call.link}
+    lasts = {call.link.conversation: index for index, call in calls.items() if call.link}
 
     # A call is opened for its parent's reply, and soon again for itself.
     @lru_cache(_KEPT_OPEN)
@@ -90,9 +94,11 @@ def stored_calls(calls: Mapping[int, StoredCall], reading: Reading) -> Iterator[
             partial(opened, index),
             partial(reply, index),
             call.time,
-            (Charge(call.model, call.usage),) if call.usage else (),
+            call.charges,
             stored.failed,
-            is_last=index not in children,
+            conversation=(conversation := stored.link and stored.link.conversation),
+            is_last=conversation is None or lasts[conversation] == index,
+            answer=call.answer,
             was_trimmed=bool(call.fit and call.fit.used != call.fit.demand),
         )
 
@@ -103,7 +109,7 @@ def _turns(turns: Iterable[tuple[Timeline, int, datetime | None]]) -> Iterator[R
     for number, (timeline, turn, time) in enumerate(turns, 1):
         call, opened = timeline._calls[turn - 1], partial(_remembering, timeline, turn, memory)
         reply, parent, is_last = partial(tuple, call.reply), latest.get(timeline), turn == len(timeline.turns)
-        yield RecordedCall(number, parent, opened, reply, time, call.charges, False, timeline, turn, is_last)
+        yield RecordedCall(number, parent, opened, reply, time, call.charges, False, timeline, turn, timeline, is_last)
         latest[timeline] = number
 
 

@@ -4,6 +4,7 @@ from collections import Counter as Multiset
 from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from tally_engine.analysis.bill import Bill
@@ -48,9 +49,7 @@ class _Seen(NamedTuple):
 
 def findings_in(run: Run, as_it_was: Bill, calls: Mapping[str, int]) -> list[Finding]:
     """The largest saving first. `calls` has how often each tool was called."""
-    seen = [
-        _Seen(piece, Place(file, step.number)) for file, steps in run.items() for step in steps for piece in step.added
-    ]
+    seen = [_Seen(piece, step.place) for step in chain(*run) for piece in step.added]
     tried = (*_unused_tools(seen, calls), *_oversized(seen), *_read_again(seen), *_changing_prefix(run), *_caching(run))
     findings = []
     for finding, variant in tried:
@@ -80,10 +79,11 @@ def _unused_tools(seen: Sequence[_Seen], calls: Mapping[str, int]) -> Iterator[t
         conditions = [When(kind=Kind.TOOL_DEFINITION, tool=name, literal=True) for name in names]
         if server and not any(server_of(tool) == server for tool in calls):
             conditions = [When(kind=Kind.TOOL_DEFINITION, tool=f"mcp__{server}__*")]
+        tokens = sum(piece.tokens for piece, _ in unused)
         finding = Finding(
             "unused-tools",
             f"Leave out {plural(len(names), 'unused tool')}" + (f" of the server {server}." if server else "."),
-            f"{sum(piece.tokens for piece, _ in unused):,} tokens a call define {_some(names)}, which no reply called.",
+            f"{tokens:,} tokens a call define {_some(names)}, which no recorded reply called.",
             unused[0].place,
             unused[0].piece.id,
             tuple(Rule(when, left_out=True) for when in conditions),
@@ -132,16 +132,9 @@ def _read_again(seen: Sequence[_Seen]) -> Iterator[tuple[Finding, Variant]]:
 
 def _changing_prefix(run: Run) -> Iterator[tuple[Finding, Variant]]:
     changes: list[_Seen] = []
-    for file, steps in run.items():
-        openings: dict[frozenset[int], Sequence[Piece]] = {}
-        for step in steps:
-            changed = step.added[: max(0, step.instructions - step.kept)] if step.broken else []
-            if step.turn == 1:
-                opening = step.added[: step.instructions]
-                likeness = frozenset(piece.likeness for piece in opening)
-                pairs, openings[likeness] = zip(opening, openings.get(likeness, ()), strict=False), opening
-                changed = [new for new, old in pairs if new.content != old.content]
-            changes += [_Seen(piece, Place(file, step.number)) for piece in changed[:1]]
+    for step in chain(*run):
+        if step.broken and step.kept < step.instructions:
+            changes.append(_Seen(step.broken if step.place == step.line else step.added[0], step.place))
     if changes:
         (id, times), *_ = Multiset(piece.id for piece, _ in changes).most_common(1)
         piece, place = next(each for each in changes if each.piece.id == id)
@@ -156,12 +149,7 @@ def _changing_prefix(run: Run) -> Iterator[tuple[Finding, Variant]]:
 
 
 def _caching(run: Run) -> Iterator[tuple[Finding, Variant]]:
-    marked = [
-        (Place(file, s.number), s.caching)
-        for file, steps in run.items()
-        for s in steps
-        if s.caching.rules.needs_breakpoints
-    ]
+    marked = [(step.place, step.caching) for step in chain(*run) if step.caching.rules.needs_breakpoints]
     if bare := [place for place, caching in marked if not caching.breakpoints]:
         advice = "Set cache breakpoints after the instructions and on the newest message."
         finding = Finding(

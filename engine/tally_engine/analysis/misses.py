@@ -1,6 +1,6 @@
 """The cache misses that a recording's own usage shows, each with its cost and its likely cause."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from decimal import Decimal
 from enum import StrEnum
 from typing import NamedTuple
@@ -14,6 +14,8 @@ from tally_engine.values import Kind
 
 #: Providers round what they cache, so a smaller shortfall is no miss.
 _LEAST_TOKENS, _LEAST_SHARE = 1024, 0.1
+#: The size of the instructions alone is only our estimate.
+_LEAST_ESTIMATED_SHARE = 0.5
 
 
 class Cause(StrEnum):
@@ -21,6 +23,7 @@ class Cause(StrEnum):
     COMPACTION = "compaction"
     MODEL = "model"
     PREFIX = "prefix"
+    TRIMMING = "trimming"
     UNKNOWN = "unknown"
 
 
@@ -41,18 +44,40 @@ class Miss(NamedTuple):
     role: str | None = None
 
 
-def misses_in(file: str, steps: Sequence[Step]) -> Iterator[Miss]:
-    billed = [(step, step.caching.recorded[0]) for step in steps if step.caching.recorded]
-    reading = {charge.model for _, charge in billed if charge.usage.cache_read}
-    latest: dict[int, tuple[Step, Charge]] = {}
-    for step, charge in billed:
-        before, latest[step.line] = latest.get(step.line), (step, charge)
+def misses_in(steps: Sequence[Step]) -> Iterator[Miss]:
+    """A call should read what the one before it sent, and a first call the instructions of an earlier conversation."""
+    reading = {charge.model for step in steps for charge in step.caching.recorded or () if charge.usage.cache_read}
+    #: The latest billed call of each conversation, and of each model and likeness.
+    latest: dict[Hashable, tuple[Step, Charge]] = {}
+    unbilled: dict[Place, Step] = {}
+    for step in steps:
+        if (attempt := unbilled.pop(step.line, None)) and not step.added:
+            # It is a retry, so what it changed shows in the first attempt.
+            step = step._replace(added=attempt.added, broken=attempt.broken)
+        if not step.caching.recorded:
+            unbilled[step.line] = step
+            continue
+        charge, is_first = step.caching.recorded[0], step.line not in latest
+        before = latest.get((charge.model, step.likeness) if is_first else step.line)
+        latest[step.line] = latest[charge.model, step.likeness] = step, charge
         if before is None or not _was_cached(*before, is_reading=before[1].model in reading):
             continue
         expected = min(before[1].usage.prompt, charge.usage.prompt)
+        expected = min(expected, _cached_instructions(step)) if is_first else expected
         missed = expected - charge.usage.cache_read
-        if missed >= max(_LEAST_TOKENS, _LEAST_SHARE * expected):
-            yield _miss(Place(file, step.number), step, charge, *before, missed)
+        if missed >= max(_LEAST_TOKENS, (_LEAST_ESTIMATED_SHARE if is_first else _LEAST_SHARE) * expected):
+            miss = _miss(step, charge, *before, missed)
+            # A call that began earlier than the one before it in the file could not have read that one.
+            yield from [miss] if (miss.pause or 0) >= 0 else ()
+
+
+def _cached_instructions(step: Step) -> int:
+    """About how many tokens of a first call's tools and instructions its provider would cache."""
+    caching, blocks = step.caching, step.instructions
+    if caching.rules.needs_breakpoints:
+        blocks = max((at for id in caching.breakpoints if (at := step.block_of(id) or 0) <= blocks), default=0)
+    tokens = round(caching.sizing.scale * sum(piece.tokens for piece in step.added[:blocks]))
+    return tokens + caching.sizing.flat if step.turn == 1 and tokens >= caching.rules.minimum else 0
 
 
 def _was_cached(step: Step, charge: Charge, is_reading: bool) -> bool:
@@ -63,11 +88,11 @@ def _was_cached(step: Step, charge: Charge, is_reading: bool) -> bool:
     return usage.prompt >= rules.minimum and (is_reading or (facts is not None and facts.family is not Family.OPEN))
 
 
-def _miss(place: Place, step: Step, charge: Charge, before: Step, earlier: Charge, missed: int) -> Miss:
+def _miss(step: Step, charge: Charge, before: Step, earlier: Charge, missed: int) -> Miss:
     time, read = step.caching.time, charge.usage.cache_read
     pause = (time - before.caching.time).total_seconds() if time and before.caching.time else None
     has_expired = pause is not None and pause > before.caching.lifetime
-    miss = Miss(place, step.turn, missed, not read, _cost(step, charge, missed), Cause.UNKNOWN, pause)
+    miss = Miss(step.place, step.turn, missed, not read, _cost(step, charge, missed), Cause.UNKNOWN, pause)
     if charge.model != earlier.model:
         return miss._replace(cause=Cause.MODEL)
     if step.compacted and (read or not has_expired):
@@ -78,7 +103,7 @@ def _miss(place: Place, step: Step, charge: Charge, before: Step, earlier: Charg
         return miss._replace(cause=Cause.PREFIX, segment=Kind.UNLOGGED.value, role=Kind.UNLOGGED.value)
     if step.broken:
         return miss._replace(cause=Cause.PREFIX, segment=step.broken.id, role=step.broken.role)
-    return miss
+    return miss._replace(cause=Cause.TRIMMING) if step.was_trimmed or before.was_trimmed else miss
 
 
 def _cost(step: Step, charge: Charge, missed: int) -> Decimal | None:

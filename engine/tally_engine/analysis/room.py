@@ -15,6 +15,8 @@ from tally_engine.counting.counter import Counter
 from tally_engine.values import Kind
 
 SUBAGENTS = "subagents"
+#: What the provider billed beside a call, for its own compaction or an advisor.
+SIDE_CALLS = "side-calls"
 _NOWHERE = Place("", 0)
 #: The way from the root to a node, as pairs such as `("tool", "Read")`.
 _Way = tuple[tuple[str, str], ...]
@@ -78,32 +80,36 @@ class RoomTally:
 
     def __init__(self) -> None:
         self._nodes: dict[_Way, _Node] = {(): _Node()}
-        self._lines: dict[tuple[str, int], _Line] = {}
+        self._lines: dict[Place, _Line] = {}
 
-    def add(self, file: str, step: Step, usage: Usage, cost: Cost | None) -> None:
-        place, sizing = Place(file, step.number), step.caching.sizing
-        line = self._lines.setdefault((file, step.line), _Line())
+    def add(self, step: Step, usage: Usage, cost: Cost | None) -> None:
+        """Its pieces share `usage` by their sizes, so a call that was not billed carries nothing."""
+        line, sizing = self._lines.setdefault(step.line, _Line()), step.caching.sizing
         self._release(line, step.kept)
-        self._hold(line, step.added, place)
+        self._hold(line, step.added, step.place)
+        in_pieces = line.held[-1].start + line.held[-1].piece.tokens if line.held else 0
+        billed = usage.prompt / max(1, sizing.flat + sizing.scale * in_pieces)
+        flat, scale = billed * sizing.flat, billed * sizing.scale
         read, rest = usage.cache_read, usage.input + usage.cache_write
         read_rate = float(cost.cache_read / read) if cost and read else 0
         rest_rate = float((cost.input + cost.cache_write) / rest) if cost and rest else 0
-        flat_read = min(read, sizing.flat)
-        flat_cost = flat_read * read_rate + (sizing.flat - flat_read) * rest_rate
         kind = Kind.UNLOGGED if step.caching.has_unlogged else Kind.FRAMING
-        self.add_whole((("kind", kind.value),), place, sizing.flat, flat_cost, kind.value)
-        line.carried += sizing.scale
-        line.cost += sizing.scale * (read_rate if read > sizing.flat else rest_rate)
-        if read > sizing.flat:
-            self._charge_past(line, (read - sizing.flat) / sizing.scale, sizing.scale * (rest_rate - read_rate))
+        flat_cost = min(read, flat) * read_rate + max(0, flat - read) * rest_rate
+        self.add_whole((("kind", kind.value),), step.place, sizing.flat, flat, flat_cost, kind.value)
+        line.carried += scale
+        line.cost += scale * (read_rate if read > flat else rest_rate)
+        if read > flat:
+            self._charge_past(line, (read - flat) / scale, scale * (rest_rate - read_rate))
         if step.is_last:
-            self._release(self._lines.pop((file, step.line)), 0)
+            self._release(self._lines.pop(step.line), 0)
 
-    def add_whole(self, way: _Way, place: Place, tokens: int, cost: float, segment: str | None = None) -> None:
+    def add_whole(
+        self, way: _Way, place: Place, size: int, carried: float, cost: float, segment: str | None = None
+    ) -> None:
         """Something of one call that has no pieces."""
         for depth in range(1, len(way) + 1):
-            self._measure(way[:depth], tokens, place, segment)
-        self._nodes[way].carried += tokens
+            self._measure(way[:depth], size, place, segment)
+        self._nodes[way].carried += carried
         self._nodes[way].cost += cost
 
     def tree(self, is_priced: bool) -> tuple[Room, ...]:

@@ -1,15 +1,16 @@
 """A conversation as what each call changes of the one before, so that a long log is walked only once."""
 
-import re
 from collections import Counter as Multiset
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
 from tally_engine.analysis.cache_rules import INSTRUCTIONS, LAST
 from tally_engine.analysis.caching import INSTRUCTION_KINDS, Caching
 from tally_engine.analysis.calls import RecordedCall
+from tally_engine.analysis.likeness import Likenesses
 from tally_engine.analysis.needed import arguments_of
+from tally_engine.analysis.scores import Place
 from tally_engine.analysis.sending import whole_blocks
 from tally_engine.assembly.segment import Segment
 from tally_engine.chat.conversation import counting_for, drops_reasoning
@@ -22,7 +23,6 @@ from tally_engine.chat.unread import UnreadFinder
 from tally_engine.values import Kind, to_bytes
 
 _FILE_KEYS = ("file_path", "filePath", "absolute_path", "notebook_path", "target_file", "filename", "file", "path")
-_DIGITS = re.compile(rb"\d+")
 
 
 class Piece(NamedTuple):
@@ -37,29 +37,33 @@ class Piece(NamedTuple):
     tokens: int
     #: Stands for its text.
     content: int
-    #: For an instruction, stands for its text without the digits, in which dates and ids differ.
+    #: For an instruction, what it shares with those that differ only in a date or the like.
     likeness: int = 0
     #: It is a result that says just what an earlier one in the same context says.
     is_repeat: bool = False
 
 
 class Step(NamedTuple):
-    number: int
+    place: Place
     #: Counts the calls of its conversation, from 1.
     turn: int
-    #: The number of the first call of its conversation.
-    line: int
+    #: The first call of its conversation.
+    line: Place
     is_last: bool
     caching: Caching
     #: It starts with so many pieces of the call before, and goes on with `added`.
     kept: int
     added: Sequence[Piece]
-    #: The first piece of the call before that it does not start with.
+    #: The first piece of the call before that it does not start with. For the first call of a conversation, the first
+    #: instruction that differs in the latest conversation with like instructions.
     broken: Piece | None
     compacted: bool
     #: The tools and instructions that it starts with, and the block of each of its own breakpoints.
     instructions: int
     blocks: dict[str, int]
+    #: What conversations share whose first calls have like tools and instructions, in any order.
+    likeness: frozenset[int]
+    was_trimmed: bool
 
     def block_of(self, id: str) -> int | None:
         return self.instructions if id == INSTRUCTIONS else self.blocks.get(id)
@@ -69,15 +73,18 @@ class Stepper:
     """Takes the calls of a recording in order."""
 
     def __init__(self, project: str | None = None) -> None:
-        """Files are named from the folder `project`."""
+        """The files that tools name are named from the folder `project`."""
         self._folder = f"{project.rstrip('/')}/" if project else ""
-        #: By the number of its latest call.
-        self._lines: dict[int | None, _Line] = {}
+        self._lines: dict[Hashable, _Line] = {}
+        self._likenesses = Likenesses()
+        #: The tools and instructions with which the latest conversation of each likeness began.
+        self._openings: dict[frozenset[int], list[Piece]] = {}
 
-    def step(self, call: RecordedCall, caching: Caching) -> Step:
-        line = self._lines.pop(call.parent, None) or _Line(call.number)
+    def step(self, call: RecordedCall, caching: Caching, file: str = "") -> Step:
+        place = Place(file, call.number)
+        line = self._lines.pop(call.conversation, None) or _Line(place, self._likenesses)
         if not call.is_last:
-            self._lines[call.number] = line
+            self._lines[call.conversation] = line
         if call.timeline is None:
             kept, added = line.after_request(call)
             compacted = False
@@ -90,9 +97,15 @@ class Stepper:
         pieces, marked = line.pieces, caching.breakpoints.keys() - {INSTRUCTIONS, LAST}
         instructions = sum(1 for _ in takewhile(lambda piece: piece.kind in INSTRUCTION_KINDS, pieces))
         blocks = {piece.id: at for at, piece in enumerate(pieces, 1) if piece.id in marked} if marked else {}
-        turn = call.turn or line.turns
+        if place == line.first:
+            opening = pieces[:instructions]
+            line.likeness = frozenset(piece.likeness for piece in opening)
+            pairs = zip(self._openings.get(line.likeness, ()), opening, strict=False)
+            broken = next((old for old, new in pairs if old.content != new.content), None)
+            self._openings[line.likeness] = opening
+        turn = line.turns[call.number] = call.turn or line.turns.get(call.parent, 0) + 1
         return Step(
-            call.number,
+            place,
             turn,
             line.first,
             call.is_last,
@@ -103,14 +116,19 @@ class Stepper:
             compacted,
             instructions,
             blocks,
+            line.likeness,
+            call.was_trimmed,
         )
 
 
 class _Line:
     """One conversation, as its latest call had it."""
 
-    def __init__(self, first: int) -> None:
-        self.first, self.turns = first, 0
+    def __init__(self, first: Place, likenesses: Likenesses) -> None:
+        self.first, self._likenesses = first, likenesses
+        self.likeness = frozenset[int]()
+        #: The turn of each call. A retry has that of the attempt before it.
+        self.turns: dict[int | None, int] = {}
         self.pieces: list[Piece] = []
         self._results: Multiset[int] = Multiset()
         #: For a timeline: its messages, the number of pieces before each, and which of their parts are not read.
@@ -119,7 +137,6 @@ class _Line:
         self._unread = UnreadFinder(drops_reasoning=False)
 
     def change(self, kept: int, added: Iterable[Piece]) -> None:
-        self.turns += 1
         self._results.subtract(piece.content for piece in self.pieces[kept:] if piece.kind is Kind.TOOL_RESULT)
         del self.pieces[kept:]
         for piece in added:
@@ -133,7 +150,7 @@ class _Line:
         blocks, calls = whole_blocks(conversation), conversation._source.layout.outline.calls
         kept = self._shared(0, ((hash(block.data), block.tokens) for block in blocks))
         arguments = {path_name(path): part.text for path, part in calls.items()}
-        return kept, [_piece(row, tokens, arguments.get(row.id or "")) for row, _, tokens in blocks[kept:]]
+        return kept, [self._piece(row, tokens, arguments.get(row.id or "")) for row, _, tokens in blocks[kept:]]
 
     def after_turn(self, call: Call) -> tuple[int, list[Piece]]:
         setting, before = call.setting, self._entries[-1] if self._entries else None
@@ -153,7 +170,7 @@ class _Line:
                 if unread
                 else entry.segments
             )
-            pieces += _pieces(rows, entry.answers, counter.count_each([row.data for row in rows]))
+            pieces += self._pieces(rows, entry.answers, counter.count_each([row.data for row in rows]))
             self._starts.append(start + len(pieces))
         same = self._shared(start, ((piece.content, piece.tokens) for piece in pieces))
         return start + same, pieces[same:]
@@ -163,18 +180,18 @@ class _Line:
         pairs = zip(self.pieces[start:], contents, strict=False)
         return sum(1 for _ in takewhile(lambda pair: (pair[0].content, pair[0].tokens) == pair[1], pairs))
 
+    def _pieces(
+        self, rows: Sequence[Segment], calls: Sequence[Segment | None], counts: Sequence[int]
+    ) -> Iterator[Piece]:
+        for row, call, count in zip(rows, calls, counts, strict=True):
+            if row.kind is not Kind.UNREAD:
+                yield self._piece(row, count + row.overhead, call.data if call else None)
 
-def _pieces(rows: Sequence[Segment], calls: Sequence[Segment | None], counts: Sequence[int]) -> Iterator[Piece]:
-    for row, call, count in zip(rows, calls, counts, strict=True):
-        if row.kind is not Kind.UNREAD:
-            yield _piece(row, count + row.overhead, call.data if call else None)
-
-
-def _piece(row: Segment, tokens: int, arguments: str | bytes | None) -> Piece:
-    kind = row.kind or Kind.UNKNOWN
-    file = _file_in(row.data if kind is Kind.TOOL_CALL else to_bytes(arguments or b""))
-    likeness = hash(_DIGITS.sub(b"", row.data)) if kind in INSTRUCTION_KINDS else 0
-    return Piece(row.id or "", row.role, kind, row.tool, file, tokens, hash(row.data), likeness)
+    def _piece(self, row: Segment, tokens: int, arguments: str | bytes | None) -> Piece:
+        kind = row.kind or Kind.UNKNOWN
+        file = _file_in(row.data if kind is Kind.TOOL_CALL else to_bytes(arguments or b""))
+        likeness = self._likenesses.of(row.data, is_prose=kind is Kind.SYSTEM) if kind in INSTRUCTION_KINDS else 0
+        return Piece(row.id or "", row.role, kind, row.tool, file, tokens, hash(row.data), likeness)
 
 
 def _file_in(arguments: bytes) -> str | None:

@@ -1,7 +1,7 @@
 """Where the tokens and the money of recorded calls went."""
 
 from collections import Counter as Multiset
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from tally_engine.analysis.calls import UNREADABLE, RecordedCall, calls_of, dama
 from tally_engine.analysis.findings import Finding, findings_in
 from tally_engine.analysis.inputs import Input, Source, as_sources
 from tally_engine.analysis.misses import Miss, misses_in
-from tally_engine.analysis.room import SUBAGENTS, Room, RoomTally, rooms_of, server_of
+from tally_engine.analysis.room import SIDE_CALLS, SUBAGENTS, Room, RoomTally, rooms_of, server_of
 from tally_engine.analysis.scores import Place, Problem
 from tally_engine.analysis.steps import Step, Stepper
 from tally_engine.analysis.variants import Variant, replayed
@@ -40,6 +40,8 @@ class BilledCall(NamedTuple):
     #: As recorded. None if it was not, or the price is unknown.
     usage: Usage | None
     cost: Cost | None
+    #: The provider answered with an error.
+    was_refused: bool = False
 
 
 class ToolUse(NamedTuple):
@@ -81,8 +83,15 @@ class Summary:
 
     @property
     def peak(self) -> BilledCall | None:
-        """The main call with the largest input."""
-        return max(self.main_calls, key=lambda call: call.tokens, default=None)
+        """The main call with the largest input, of those that the provider took if it took any."""
+        return max(self.main_calls, key=lambda call: (not call.was_refused, call.tokens), default=None)
+
+    @property
+    def repeated(self) -> list[BilledCall]:
+        """The calls that an earlier file has too, as where a resumed session copies its history. Each is counted."""
+        files: dict[object, str] = {}
+        billed = (call for call in self.calls if call.time and call.usage)
+        return [c for c in billed if files.setdefault((c.time, c.model, c.usage), c.place.file) != c.place.file]
 
     @property
     def lacks_output(self) -> bool:
@@ -136,23 +145,35 @@ def summarize_segments(segments: Iterable[Segment], counter: Counter) -> Summary
     return Summary(room=rooms_of(prepare(segments), counter), is_exact=counter.exact)
 
 
+@dataclass
+class _Traffic:
+    """Calls that share a cache."""
+
+    stepper: Stepper = field(default_factory=Stepper)
+    steps: list[Step] = field(default_factory=list)
+    #: The tool calls that its requests hold.
+    asked: set[tuple[str | None, str, int]] = field(default_factory=set)
+
+
 class _Summer:
     def __init__(self) -> None:
         self._summary, self._room = Summary(), RoomTally()
-        self._run: dict[str, list[Step]] = {}
+        #: Requests that were saved one to a file are taken as one program's traffic.
+        self._lone = _Traffic()
+        self._run: list[list[Step]] = [self._lone.steps]
+        self._files: set[str] = set()
         self._definitions: dict[str, int] = {}
         self._calls: Multiset[str] = Multiset()
         self.problems = self._summary.problems
 
     def add(self, file: str, recording: Recording, progress: Progress) -> None:
-        summary, cachings, stepper = (
-            self._summary,
-            Cachings(),
-            Stepper(recording.log.project if recording.log else None),
-        )
-        file = file if file not in self._run else f"{file} ({len(self._run) + 1})"
-        steps, log = self._run.setdefault(file, []), recording.log
-        asked: set[tuple[str | None, str, int]] = set()
+        summary, cachings, log = self._summary, Cachings(), recording.log
+        file = file if file not in self._files else f"{file} ({len(self._files) + 1})"
+        self._files.add(file)
+        traffic = self._lone
+        if log or recording.size > 1:
+            traffic = _Traffic(Stepper(log.project if log else None))
+            self._run.append(traffic.steps)
         summary.problems += [Problem(Place(file, 0), ": ".join(damage)) for damage in damage_beside_calls(recording)]
         for call in calls_of(recording):
             progress(call.number, recording.size)
@@ -160,27 +181,27 @@ class _Summer:
                 self._add_subagents(file, call)
                 continue
             try:
-                step = stepper.step(call, cachings.of(call))
+                step = traffic.stepper.step(call, cachings.of(call), file)
             except UNREADABLE as error:
                 summary.problems.append(Problem(Place(file, call.number), str(error)))
                 # A call without its content was billed all the same.
-                self._add_call(Place(file, call.number), None, None, call, call.charges, 0, summary.bill)
+                if call.charges:
+                    self._add_call(Place(file, call.number), None, call, call.charges, summary.bill)
                 continue
-            steps.append(step)
-            self._add_main(file, call, step, asked)
+            traffic.steps.append(step)
+            self._count_tools(call, step, traffic)
+            self._add_main(call, step)
         for charge in log.timeline._stray_charges if log else ():
-            summary.bill.add([charge], steps[-1].caching.time if steps else None)
-        summary.misses += misses_in(file, steps)
+            summary.bill.add([charge], traffic.steps[-1].caching.time if traffic.steps else None)
 
     def summary(self) -> Summary:
         summary = self._summary
         is_recorded = summary.is_recorded
-        for file, steps in self._run.items():
+        for steps in self._run:
+            summary.misses += misses_in(steps)
             for step, simulated in zip(steps, replayed(steps, Variant()), strict=True):
                 summary.simulated.add(simulated, step.caching.time)
-                charge = next(iter((step.caching.recorded or ()) if is_recorded else simulated), None)
-                usage, cost = (charge.usage, priced(charge, step.caching.time)) if charge else (Usage(), None)
-                self._room.add(file, step, usage, cost)
+                self._add_room(step, (step.caching.recorded or ()) if is_recorded else simulated)
         basis = summary.bill + summary.subagents_bill if is_recorded else summary.simulated
         summary.room = self._room.tree(is_priced=basis.cost is not None)
         names = {**self._definitions, **self._calls}
@@ -189,56 +210,71 @@ class _Summer:
         summary.findings = findings_in(self._run, summary.simulated, self._calls)
         return summary
 
-    def _add_main(self, file: str, call: RecordedCall, step: Step, asked: set[tuple[str | None, str, int]]) -> None:
-        summary = self._summary
-        if call.timeline and call.turn:
-            tokens, summary.is_exact = call.timeline.turns[call.turn - 1].tokens, False
-            self._calls.update(tool.name for tool in call.reply() if tool.name)
-        else:
-            conversation = call.open()
-            tokens = conversation.provider_tokens or conversation.tokens
-            summary.is_exact &= conversation.counter.exact
-            # Every later request of a conversation repeats a tool call, and other conversations may use the same id.
-            opening = next((hash(row.data) for row in conversation.segments if row.kind is Kind.USER), 0)
-            parts = (part for message in conversation._source.layout.messages for part in message.parts)
-            new = {
-                (p.call_id, p.name, hash((opening, p.text))) for p in parts if p.kind is Kind.TOOL_CALL and p.name
-            } - asked
-            asked |= new
-            self._calls.update(name for _, name, _ in new)
-        # After a break, earlier replies are among what is added.
-        if step.turn > 1 and not step.broken:
-            summary.replied += sum(piece.tokens for piece in step.added if piece.kind in _REPLY_KINDS)
+    def _add_room(self, step: Step, charges: Sequence[Charge]) -> None:
+        own, *beside = [(each.usage, priced(each, step.caching.time)) for each in charges] or [(Usage(), None)]
+        self._room.add(step, *own)
+        for usage, cost in beside:
+            self._room.add_whole((("kind", SIDE_CALLS),), step.place, usage.prompt, usage.prompt, _paid(cost))
+
+    def _count_tools(self, call: RecordedCall, step: Step, traffic: _Traffic) -> None:
         for piece in step.added:
             if piece.kind is Kind.TOOL_DEFINITION and piece.tool:
                 self._definitions[piece.tool] = max(piece.tokens, self._definitions.get(piece.tool, 0))
-        billed = self._add_call(
-            Place(file, call.number), step.turn, None, call, step.caching.recorded or (), tokens, summary.bill
-        )
+        if call.timeline:
+            self._calls.update(tool.name for tool in call.reply() if tool.name)
+            return
+        # Every later request of a conversation repeats a tool call, and other conversations may use the same id.
+        conversation = call.open()
+        opening = next((hash(row.data) for row in conversation.segments if row.kind is Kind.USER), 0)
+        parts = (part for message in conversation._source.layout.messages for part in message.parts)
+        asked = {(p.call_id, p.name, hash((opening, p.text))) for p in parts if p.kind is Kind.TOOL_CALL and p.name}
+        self._calls.update(name for _, name, _ in asked - traffic.asked)
+        traffic.asked |= asked
+        if call.is_last and call.answer:
+            self._calls.update(call.answer.tools)
+
+    def _add_main(self, call: RecordedCall, step: Step) -> None:
+        summary, charges = self._summary, step.caching.recorded or ()
+        summary.is_exact &= call.timeline is None and call.open().counter.exact
+        # After a break, earlier replies are among what is added.
+        if step.turn > 1 and not step.broken and charges:
+            summary.replied += sum(piece.tokens for piece in step.added if piece.kind in _REPLY_KINDS)
+        billed = self._add_call(step.place, step.turn, call, charges, summary.bill)
         summary.calls[-1] = billed._replace(model=billed.model or step.caching.model)
 
     def _add_subagents(self, file: str, call: RecordedCall) -> None:
         assert call.timeline is not None
-        assert call.turn is not None
-        name, tokens = call.timeline.name, call.timeline.turns[call.turn - 1].tokens
+        name = call.timeline.name
         bill = self._summary.subagents.setdefault((file, name), Bill())
-        billed = self._add_call(Place(file, call.number), call.turn, name, call, call.charges, tokens, bill)
-        way = ("kind", SUBAGENTS), ("subagent", name)
-        self._room.add_whole(way, billed.place, billed.tokens, float(billed.cost.prompt) if billed.cost else 0)
+        billed = self._add_call(Place(file, call.number), call.turn, call, call.charges, bill, name)
+        way, carried = (("kind", SUBAGENTS), ("subagent", name)), billed.usage.prompt if billed.usage else 0
+        self._room.add_whole(way, billed.place, billed.tokens, carried, _paid(billed.cost))
 
     def _add_call(
         self,
         place: Place,
         turn: int | None,
-        subagent: str | None,
         call: RecordedCall,
         charges: tuple[Charge, ...],
-        tokens: int,
         bill: Bill,
+        subagent: str | None = None,
     ) -> BilledCall:
-        cost = bill.add(charges, call.time)
         usage = total_usage(charge.usage for charge in charges) if charges else None
-        model, tokens = (charges[0].model, charges[0].usage.prompt or tokens) if charges else (None, tokens)
-        billed = BilledCall(place, turn, subagent, call.time, model, tokens, usage, cost)
-        self._summary.calls += [billed] if charges or tokens else []
+        model, cost = charges[0].model if charges else None, bill.add(charges, call.time)
+        billed = BilledCall(place, turn, subagent, call.time, model, _input_of(call), usage, cost, call.failed)
+        self._summary.calls.append(billed)
         return billed
+
+
+def _paid(cost: Cost | None) -> float:
+    return float(cost.prompt) if cost else 0
+
+
+def _input_of(call: RecordedCall) -> int:
+    if call.timeline and call.turn:
+        # Where the provider sampled several times, the bill is their sum, and the turn has the size of one.
+        turn = call.timeline.turns[call.turn - 1]
+        return turn.provider_tokens or turn.tokens
+    if call.charges:
+        return call.charges[0].usage.prompt
+    return call.open().provider_tokens or call.open().tokens

@@ -1,23 +1,24 @@
 """A run replayed through the cache model, as it was or with one thing changed."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from tally_engine.analysis.bill import Bill
 from tally_engine.analysis.cache import Blocks, PromptCache
 from tally_engine.analysis.caching import Caching
+from tally_engine.analysis.scores import Place
 from tally_engine.analysis.steps import Piece, Step
 from tally_engine.chat.costs.usage import Charge
 
-#: The steps of each file.
-Run = Mapping[str, Sequence[Step]]
+#: The steps that share a cache, which are mostly those of one file.
+Run = Sequence[Sequence[Step]]
 
 
 class Variant(NamedTuple):
     #: A piece's new size.
     tokens: Callable[[Piece], int] = lambda piece: piece.tokens
     caching: Callable[[Caching], Caching] = lambda caching: caching
-    #: Tools and instructions stay as the first call of their conversation had them, whatever their digits.
+    #: Tools and instructions stay as the first call of their conversation had them, or one with like instructions.
     is_steady: bool = False
 
 
@@ -27,7 +28,6 @@ class _Line:
     def __init__(self, first: Step) -> None:
         self.blocks, self._start = Blocks(first.caching.start), first.caching.start
         self._pieces: list[Piece] = []
-        self._likeness = frozenset(piece.likeness for piece in first.added[: first.instructions])
 
     def take(self, step: Step, variant: Variant) -> None:
         self._pieces[step.kept :] = step.added
@@ -38,7 +38,7 @@ class _Line:
         pieces = self._pieces[kept:]
         sizes = list(map(variant.tokens, pieces))
         contents: list[Hashable] = [
-            (self._likeness, at) if at < steady else (piece.content, size)
+            (step.likeness, at) if at < steady else (piece.content, size)
             for at, (piece, size) in enumerate(zip(pieces, sizes, strict=True), kept)
         ]
         self.blocks.keep(kept)
@@ -46,9 +46,9 @@ class _Line:
 
 
 def replayed(steps: Sequence[Step], variant: Variant) -> Iterator[tuple[Charge, ...]]:
-    """The simulated charges of each step of one file."""
+    """The simulated charges of each step."""
     cache = PromptCache()
-    lines: dict[int, _Line] = {}
+    lines: dict[Place, _Line] = {}
     for step in steps:
         line, caching = lines.pop(step.line, None) or _Line(step), variant.caching(step.caching)
         line.take(step, variant)
@@ -59,7 +59,7 @@ def replayed(steps: Sequence[Step], variant: Variant) -> Iterator[tuple[Charge, 
 
 def simulated_bill(run: Run, variant: Variant) -> Bill:
     bill = Bill()
-    for steps in run.values():
+    for steps in run:
         for step, charges in zip(steps, replayed(steps, variant), strict=True):
             bill.add(charges, step.caching.time)
     return bill

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from tally_engine.chat.costs.usage import Charge
 from tally_engine.chat.costs.usage import Usage as Usage
 
 
@@ -16,6 +17,15 @@ class FitSummary(NamedTuple):
     used: int
     dropped: int
     shortened: int
+
+
+class Answer(NamedTuple):
+    """What a recorded response tells besides its usage."""
+
+    #: The name of each tool that it called.
+    tools: tuple[str, ...]
+    #: Claude's itemized bill: writes for an hour, searches, and the provider's own calls. No model means the call's.
+    charges: tuple[Charge, ...]
 
 
 @dataclass(frozen=True)
@@ -36,6 +46,17 @@ class Call:
     fit: FitSummary | None = None
     #: Why `request` may differ from what was sent. Its count is then an estimate.
     caveat: str | None = None
+    answer: Answer | None = None
+
+    @property
+    def charges(self) -> tuple[Charge, ...]:
+        """What the provider billed. The first is the model's own."""
+        if self.usage is None:
+            return ()
+        itemized = self.answer.charges if self.answer else ()
+        return tuple(each._replace(model=each.model or self.model) for each in itemized) or (
+            Charge(self.model, self.usage),
+        )
 
 
 class Skipped(NamedTuple):

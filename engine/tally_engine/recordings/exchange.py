@@ -3,15 +3,16 @@
 import base64
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from tally_engine.chat.costs.usage import Usage, usage_of
+from tally_engine.chat.costs.usage import Usage, claude_charges, usage_of
 from tally_engine.chat.detect import detect_format
 from tally_engine.chat.dialects import anthropic, bedrock, gemini, openai_chat, responses
 from tally_engine.errors import FormatError
+from tally_engine.recordings.call import Answer
 from tally_engine.recordings.capture import parse_json
 from tally_engine.stream.sse import SseDecoder, looks_like_sse
 
@@ -31,6 +32,11 @@ _ENDPOINTS = [
 ]
 #: Where a response or an event of a stream holds the rest.
 _WRAPPERS = ("message", "response", "metadata")
+#: A tool call has one of these types, or stands under one of these keys.
+_CALL_TYPES = ("tool_use", "server_tool_use", "tool_call", "function_call", "custom_tool_call")
+_CALL_KEYS = ("functionCall", "function_call", "toolUse", "tool_calls")
+#: A response may repeat the request's tools, and a call's arguments may hold anything.
+_NO_CALLS = ("tools", "tool_choice", "input", "args", "arguments")
 _FRAME_HEAD = struct.Struct(">III")
 
 
@@ -85,9 +91,40 @@ def read_exchange(url: str | None, request: Any, response: Any = None) -> Exchan
 
 def read_response(response: Any) -> tuple[str | None, Usage | None]:
     """The model that answered and what it billed, as far as the response says."""
+    model, figures = _told(_events(response))
+    return model, usage_of(figures)
+
+
+def read_answer(response: Any) -> Answer | None:
+    """None if no response was recorded."""
+    if not (events := list(_events(response))):
+        return None
+    _, figures = _told(events)
+    is_itemized = "cache_creation" in figures and "prompt_tokens" not in figures
+    return Answer(_called(events), claude_charges(None, figures) if is_itemized else ())
+
+
+def _called(events: list[dict[str, Any]]) -> tuple[str, ...]:
+    """A stream may tell of one call several times, under one id."""
+    calls: dict[object, str] = {}
+    values: list[tuple[Any, bool]] = [(events, False)]
+    for value, is_call in values:
+        if isinstance(value, list):
+            values += ((item, is_call) for item in value)
+        elif isinstance(value, dict) and (is_call or value.get("type") in _CALL_TYPES):
+            named = inner if isinstance(inner := value.get("function") or value.get("custom"), dict) else value
+            if isinstance(name := named.get("name"), str) and name:
+                calls[str(value.get("call_id") or value.get("id") or len(calls))] = name
+        elif isinstance(value, dict):
+            values += ((item, key in _CALL_KEYS) for key, item in value.items() if key not in _NO_CALLS)
+    return tuple(calls.values())
+
+
+def _told(events: Iterable[dict[str, Any]]) -> tuple[str | None, dict[str, Any]]:
+    """The model, and the usage object."""
     model = None
     figures: dict[str, Any] = {}
-    for event in _events(response):
+    for event in events:
         for part in (event, *map(event.get, _WRAPPERS)):
             if not isinstance(part, dict):
                 continue
@@ -97,7 +134,7 @@ def read_response(response: Any) -> tuple[str | None, Usage | None]:
             if isinstance(told := part if "eval_count" in part else told, dict):
                 # A stream tells its figures in several events, and the later ones are totals.
                 figures |= {key: value for key, value in told.items() if value or key not in figures}
-    return model, usage_of(figures)
+    return model, figures
 
 
 def _endpoint(url: str) -> tuple[str | None, str, str | None] | None:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from tally_engine.chat.conversation import Conversation, build_conversation
-from tally_engine.chat.costs.prices import Cost, cost_of
+from tally_engine.chat.costs.prices import Cost, cost_of_call
 from tally_engine.chat.detect import count_messages, dialect_for
 from tally_engine.chat.objects import Document
 from tally_engine.chat.records import Uncounted, counted, last_prompt, uncounted
@@ -227,7 +227,7 @@ class StoredRecording(Recording):
     def cost(self, record: int | None = None, turn: int | None = None) -> Cost | None:
         call = self._store._calls[self.number(record or -1) - 1].call
         is_own_turn = turn is None or turn == self.turn(record or -1)
-        return cost_of(call.model, call.usage, call.time) if call.usage and is_own_turn else None
+        return cost_of_call(call.charges, call.time) if is_own_turn else None
 
     def timeline(self, record: int = -1) -> Timeline:
         return self._store.timeline(self.number(record) - 1)

@@ -22,6 +22,7 @@ _KINDS = {
     "system": "instructions",
     "user": "user messages",
     "assistant": "answers",
+    "side-calls": "the provider's compactions and advisors",
     "not-in-the-log": "not in the log",
 }
 UNLOGGED = "A log lacks the agent's instructions and tools, and any history from before it began."
@@ -94,8 +95,10 @@ def where(place: Place, summary: Summary) -> str:
 def bill_title(summary: Summary) -> str:
     if not summary.is_recorded:
         return "The bill · simulated, without output: no usage was recorded"
-    lacking = sum(call.usage is None for call in summary.calls)
-    return "The bill · recorded usage at list prices" + (f" · {plural(lacking, 'call')} lack it" if lacking else "")
+    refused = sum(call.was_refused for call in summary.calls)
+    lacking = sum(call.usage is None for call in summary.calls) - refused
+    notes = [f"none for {plural(lacking, 'call')}"] * bool(lacking) + [f"{refused:,} refused"] * bool(refused)
+    return " · ".join(["The bill · recorded usage at list prices", *notes])
 
 
 def output_note(summary: Summary) -> str | None:
@@ -145,10 +148,10 @@ def room_title(summary: Summary) -> str:
 def room_table(summary: Summary, rows: Sequence[RoomRow], palette: Palette, is_open: Container[Way] | None) -> Table:
     """With `is_open`, a row that has parts shows whether they are listed."""
     rooms, has_calls = summary.room, len(summary.calls) > 1
-    is_priced = any(room.cost for room in rooms)
+    is_priced, is_billed = any(room.cost for room in rooms), any(room.carried for room in rooms)
 
     def weight(room: Room) -> int:
-        return round(1e6 * (room.cost or 0)) if is_priced else room.carried
+        return round(1e6 * (room.cost or 0)) if is_priced else room.carried if is_billed else room.size
 
     top, whole = max(map(weight, rooms), default=0), max(1, sum(map(weight, rooms)))
 
@@ -229,7 +232,7 @@ def miss_table(summary: Summary, palette: Palette) -> Table:
     def cells(number: int) -> list[Cell]:
         miss = misses[number]
         place = where(miss.place, summary)
-        place = "" if place.startswith("record") else f"  {place}"
+        place = "" if place == f"record {miss.turn:,}" else f"  {place}"
         cause = Text.assemble(plain(cause_of(miss)), plain(place, palette.muted))
         return [f"{miss.turn:,}", f"{miss.tokens:,}", dollars(miss.cost, beside=summary.bill.dollars), cause]
 
@@ -247,6 +250,8 @@ def cause_of(miss: Miss | CachedTurn) -> str:
             return f"the prefix changed at {miss.segment} ({miss.role})"
         case Cause.MODEL:
             return "another model"
+        case Cause.TRIMMING:
+            return "a policy trimmed it on its way"
     return str(miss.cause)
 
 
@@ -286,7 +291,9 @@ def call_table(summary: Summary, palette: Palette) -> Table:
             *(map("{:,}".format, call.usage) if call.usage else ["?"] * len(_PARTS)),
             dollars(cost, beside=top),
             fine_bar(round(1e6 * float(cost or 0)), round(1e6 * float(top)), 4, palette.accent),
-            joined(["subagent" * bool(call.subagent), (call.model or "") * has_models, file]),
+            joined(
+                ["refused" * call.was_refused, "subagent" * bool(call.subagent), (call.model or "") * has_models, file]
+            ),
         ]
 
     titles = zip(("record", "uncached", "write", "read", "output"), [len(calls), *largest], strict=True)

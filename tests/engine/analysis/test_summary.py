@@ -1,4 +1,5 @@
 import gzip
+import io
 import json
 import pickle
 from decimal import Decimal
@@ -7,10 +8,13 @@ import pytest
 
 from tally_engine import Policy, chat
 from tally_engine.analysis import Cause, Source, evaluate, summarize
-from tally_engine.recordings import read_recording
-from tests.engine.analysis.runs import SONNET, Run, claude_request, gpt_request, timed, words
+from tally_engine.recordings import read_calls, read_recording
+from tally_engine.recordings.call import Call, FitSummary, Usage
+from tally_engine.recordings.capture_writer import CaptureWriter
+from tests.engine.analysis.runs import SONNET, Run, at, claude_request, gpt_request, timed, words
 from tests.engine.chat.log_writers import CONTEXT, codex, lines, said
-from tests.support import SAMPLES
+from tests.engine.recordings.files import har_entry, har_of
+from tests.support import CASES, SAMPLES
 
 ON_CALL = SAMPLES / "on-call/calls.jsonl"
 
@@ -104,6 +108,108 @@ def test_a_changed_prefix_is_named_and_its_saving_replayed():
     (finding,) = summary.findings
     assert (finding.kind, finding.segment) == ("changing-prefix", "system")
     assert finding.saving == pytest.approx(sum(miss.cost for miss in summary.misses), rel=Decimal("0.01"))
+
+
+def marked(*texts, system="Be good.", ttl="5m", **fields):
+    """A request with a breakpoint after its long instructions, and one on its last message."""
+    block = {"type": "text", "text": system + words(3000), "cache_control": {"type": "ephemeral", "ttl": ttl}}
+    return claude_request(*texts, system=[block], mark={"type": "ephemeral"}, **fields)
+
+
+def written(request, read=0):
+    return {"cache_creation_input_tokens": chat.read_request(request).tokens - read, "cache_read_input_tokens": read}
+
+
+def exchange(request, response, seconds=0, **fields):
+    return har_entry(request, response, "https://api.example.test/v1/messages", time=at(seconds), **fields)
+
+
+@pytest.mark.parametrize(
+    ("days", "pause", "cause"), [(["Monday", "Friday", "Sunday"], 9, Cause.PREFIX), (["Monday"] * 3, 900, Cause.IDLE)]
+)
+def test_separate_conversations_miss_the_instructions_that_they_share(days, pause, cause):
+    requests = [marked(f"Question {n}", system=f"It is {day}.") for n, day in enumerate(days)]
+    summary = summary_of(timed(*((n * pause, each, written(each)) for n, each in enumerate(requests))))
+    assert [(miss.place.record, miss.cause) for miss in summary.misses] == [(2, cause), (3, cause)]
+    assert [f.kind for f in summary.findings] == ["changing-prefix" if cause is Cause.PREFIX else "cache-lifetime"]
+
+
+def test_conversations_that_share_nothing_or_read_it_have_no_miss():
+    first, other, again = marked("One"), marked("Two", system="Rhyme. " * 2000), marked("Three")
+    calls = (0, first, written(first)), (9, other, written(other)), (19, again, written(again, 3000))
+    summary = summary_of(timed(*calls))
+    assert (summary.misses, [f.kind for f in summary.findings]) == ([], [])
+
+
+def test_requests_in_files_of_their_own_give_what_one_file_of_them_does():
+    requests = [call.request for call in read_calls(io.BytesIO(ON_CALL.read_bytes()))][:8]
+    apart, together = summarize(Source(json.dumps(each).encode()) for each in requests), summary_of(lines(requests))
+    assert (apart.simulated, apart.tools) == (together.simulated, together.tools)
+
+
+def test_a_refused_call_is_no_peak_and_its_retry_keeps_its_turn():
+    first, second = marked("Hi"), marked("Hi", "Yes?", "Well.", system="Be kind.")
+    summary = summary_of(
+        har_of(
+            exchange(first, {"usage": written(first)}),
+            exchange(second, {}, 5, status=529),
+            exchange(second, {"usage": written(second)}, 9),
+            exchange(marked("Hi", "Yes?", "Well.", "So?", words(9000)), {}, 20, status=400),
+        )
+    )
+    assert ([call.turn for call in summary.calls], summary.peak.place.record) == ([1, 2, 2, 3], 3)
+    assert [(miss.turn, miss.segment) for miss in summary.misses] == [(2, "system[0]")]
+    assert sum(room.carried for room in summary.room) == pytest.approx(summary.bill.usage.prompt, abs=5)
+
+
+def test_a_response_gives_its_writes_for_an_hour_and_its_searches():
+    usage = {"cache_creation_input_tokens": 5000, "cache_creation": {"ephemeral_1h_input_tokens": 4000}}
+    usage |= {"server_tool_use": {"web_search_requests": 2}}
+    summary = summary_of(har_of(exchange(marked("Hi", ttl="1h"), {"usage": usage})))
+    assert summary.bill.dollars == Decimal("0.024") + Decimal("0.00375") + Decimal("0.02")
+
+
+def test_without_that_the_breakpoints_say_which_writes_were_for_an_hour():
+    request = marked(words(3000, "b"), ttl="1h")
+    bill = summary_of(timed((0, request, written(request)))).bill
+    assert float(bill.dollars) == pytest.approx(bill.usage.cache_write * (6 + 3.75) / 2 / 1e6, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        {"content": [{"type": "tool_use", "id": "1", "name": "submit", "input": {"type": "tool_use", "name": "x"}}]},
+        {"choices": [{"message": {"tool_calls": [{"id": "1", "function": {"name": "submit"}}]}}]},
+        {"candidates": [{"content": {"parts": [{"functionCall": {"name": "submit"}}]}}]},
+        [{"item": {"type": "function_call", "call_id": "1", "name": "submit"}, "tools": [{"name": "x"}]}] * 2,
+    ],
+)
+def test_a_tool_that_only_the_last_reply_calls_is_used(response):
+    request = claude_request("Hi", "Yes?", "Go.", tools=[{"name": "submit", "input_schema": {}}])
+    summary = summary_of(har_of(exchange(request, response)))
+    assert [(tool.name, tool.calls) for tool in summary.tools] == [("submit", 1)]
+
+
+def test_calls_that_the_proxy_trimmed_share_their_real_bill(tmp_path):
+    writer, texts = CaptureWriter(path := tmp_path / "calls.jsonl"), [words(2000, n) for n in range(3)]
+    writer.append(Call(marked(texts[0]), "", model=SONNET, usage=Usage(0, 5000)))
+    writer.append(Call(marked(*texts), "", model=SONNET, usage=Usage(0, 2000, 3000), fit=FitSummary(0, 9, 5, 2, 0)))
+    summary = summarize(path)
+    assert [miss.cause for miss in summary.misses] == [Cause.TRIMMING]
+    assert sum(room.cost for room in summary.room) == pytest.approx(float(summary.bill.dollars))
+    assert evaluate(path, {}).trimmed == 1
+
+
+def test_the_peak_is_one_sampling_and_the_room_has_all_of_them():
+    summary = summarize(CASES / "advisor-iterations.jsonl")
+    assert summary.peak.tokens == 110_900
+    assert sum(room.cost for room in summary.room) == pytest.approx(float(summary.bill.cost.prompt))
+
+
+def test_calls_that_a_resumed_session_copied_are_pointed_out():
+    logs = {"a": Run().call(9000, 0), "b": Run().call(9000, 0).call(50, 9000)}
+    summary = summarize(Source(bytes(log), label=name) for name, log in logs.items())
+    assert [call.place for call in summary.repeated] == [("b", 1)]
 
 
 def test_a_request_has_a_simulated_bill_and_no_recorded_one():

@@ -3,6 +3,11 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+_USAGE_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
+_ADDED_ITERATIONS = ("compaction", "advisor_message")
+#: What a usage object says of a call at other rates, and what the table of prices calls that.
+_TERMS = (("speed", "fast", ("speed", "fast")), ("service_tier", "batch", ("processing", "batch")))
+
 
 class Usage(NamedTuple):
     """The tokens that the provider billed. No token is in two of these."""
@@ -50,6 +55,23 @@ def usage_of(told: dict[str, Any]) -> Usage | None:
         whole = first("inputtokens")
     usage = Usage(max(whole - read - written, 0) if whole else first("inputtokens"), written, read, output)
     return usage if any(usage) else None
+
+
+def claude_charges(model: str | None, usage: dict[str, Any]) -> tuple[Charge, ...]:
+    """The top-level figures leave out what the provider spent on a compaction or on an advisor."""
+    terms = tuple(term for key, value, term in _TERMS if usage.get(key) == value)
+    iterations = found if isinstance(found := usage.get("iterations"), list) else []
+    added = [told for told in iterations if isinstance(told, dict) and told.get("type") in _ADDED_ITERATIONS]
+    return tuple(
+        Charge(
+            str(told["model"]) if told.get("model") else model,
+            Usage(*(count_in(told, key) for key in _USAGE_KEYS)),
+            count_in(told.get("cache_creation"), "ephemeral_1h_input_tokens"),
+            count_in(told.get("server_tool_use"), "web_search_requests"),
+            terms,
+        )
+        for told in (usage, *added)
+    )
 
 
 def count_in(told: object, key: str) -> int:

@@ -6,7 +6,7 @@ A parent is heeded only where it shows that the user went back, or that a reply 
 
 from collections.abc import Callable
 
-from tally_engine.chat.costs.usage import Charge, Usage, count_in
+from tally_engine.chat.costs.usage import claude_charges
 from tally_engine.chat.dialects import anthropic
 from tally_engine.chat.json_values import Object, check_depth, optional, required
 from tally_engine.chat.logs.thread import Draft, Provider, Thread
@@ -27,10 +27,6 @@ _BOOKKEEPING = (
 )
 _SYNTHETIC = "<synthetic>"
 _CLEARED = "[Old tool result content cleared]"
-_USAGE_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
-_ADDED_ITERATIONS = ("compaction", "advisor_message")
-#: What a usage object says of a call at other rates, and what the table of prices calls that.
-_TERMS = (("speed", "fast", ("speed", "fast")), ("service_tier", "batch", ("processing", "batch")))
 _USUAL_WINDOW, _LONG_WINDOW = 200_000, 1_000_000
 
 
@@ -135,7 +131,7 @@ class _Session:
         if tokens:
             if tokens > _USUAL_WINDOW:
                 thread.window = _LONG_WINDOW
-            thread.report(tokens, _charges(thread.model, message["usage"]))
+            thread.report(tokens, claude_charges(thread.model, message["usage"]))
         if self._reply is None or self._reply.value is None:
             self._reply = thread.add({"role": "assistant", "content": blocks}) if blocks else None
         else:
@@ -229,22 +225,6 @@ class _Session:
             self.thread.add(value)
         for index in (self._places, self._results, self._prompts):
             index.clear()
-
-
-def _charges(model: str | None, usage: Object) -> tuple[Charge, ...]:
-    """The top-level figures leave out what the provider spent on a compaction or on an advisor."""
-    terms = tuple(term for key, value, term in _TERMS if usage.get(key) == value)
-    added = [told for told in usage.get("iterations") or () if told.get("type") in _ADDED_ITERATIONS]
-    return tuple(
-        Charge(
-            str(told["model"]) if told.get("model") else model,
-            Usage(*(count_in(told, key) for key in _USAGE_KEYS)),
-            count_in(told.get("cache_creation"), "ephemeral_1h_input_tokens"),
-            count_in(told.get("server_tool_use"), "web_search_requests"),
-            terms,
-        )
-        for told in (usage, *added)
-    )
 
 
 def _subagent_record(progress: Object) -> Object | None:

@@ -12,7 +12,7 @@ from tally_engine.errors import FormatError
 from tally_engine.reading import files
 from tally_engine.recordings.call import Call, Damaged, Entry, Skipped
 from tally_engine.recordings.capture import CaptureReader
-from tally_engine.recordings.exchange import is_model_url, read_exchange
+from tally_engine.recordings.exchange import is_model_url, read_answer, read_exchange
 from tally_engine.recordings.head import Head
 from tally_engine.recordings.json_items import Item, JsonItems, Within
 from tally_engine.recordings.unzipping import MAGIC
@@ -94,7 +94,8 @@ def http_call(place: str, method: str, url: str, request: Any, response: Any, st
         exchange = other
     if exchange is None:
         return Skipped(place, "other HTTP request")
-    return Call(exchange.request, place, exchange.format, exchange.model, time_of(time), exchange.usage, status)
+    request, format, model, usage = exchange
+    return Call(request, place, format, model, time_of(time), usage, status, answer=read_answer(response))
 
 
 def _inflated(body: Any) -> Any:

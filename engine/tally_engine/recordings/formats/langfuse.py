@@ -4,6 +4,7 @@ from functools import partial
 
 from tally_engine.chat.json_values import Object, check_depth
 from tally_engine.recordings.call import Call, Entry, Skipped, Usage
+from tally_engine.recordings.exchange import read_answer
 from tally_engine.recordings.formats.format import Format, JsonEntries, count_of, name_of, table, time_of, unquoted
 from tally_engine.recordings.formats.spans import CAVEAT, request_of_input, request_of_span, tools_of_span
 from tally_engine.recordings.head import Head
@@ -29,7 +30,8 @@ def _entry(observation: Object, place: str) -> Entry:
     )
     time = time_of(observation.get("startTime") or observation.get("start_time"))
     place = f"observation {name}" if (name := name_of(observation.get("id"))) else place
-    return Call(request, place, None, model, time, _usage(observation), caveat=CAVEAT)
+    answer = read_answer(unquoted(observation.get("output")))
+    return Call(request, place, None, model, time, _usage(observation), caveat=CAVEAT, answer=answer)
 
 
 def _usage(observation: Object) -> Usage | None:

@@ -7,7 +7,7 @@ from typing import Any
 from tally_engine.chat.costs.usage import usage_of
 from tally_engine.chat.json_values import Object
 from tally_engine.recordings.call import Call, Entry, Skipped
-from tally_engine.recordings.exchange import read_response
+from tally_engine.recordings.exchange import read_answer, read_response
 from tally_engine.recordings.formats.format import (
     Format,
     JsonEntries,
@@ -50,7 +50,9 @@ def read_logged(record: Object, place: str) -> Entry:
     model = name_of(table(request).get("model"), record.get("model"), answered_by)
     time = time_of(record.get("startTime") or record.get("timestamp") or response.get("created"))
     status = count_of(table(record.get("error_information")).get("error_code")) or None
-    return Call(request, place, None, model, time, usage or usage_of(record), status)
+    return Call(
+        request, place, None, model, time, usage or usage_of(record), status, answer=read_answer(response or None)
+    )
 
 
 def _request(record: Object) -> object:
