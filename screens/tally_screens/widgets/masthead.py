@@ -48,7 +48,8 @@ class Masthead(Drawn):
             yield from self._figures(snapshot, listing, width)
         for banner in alarms(snapshot, palette):
             yield from wrapped(self, banner, width)[:_MOST_LINES_A_BANNER]
-        if hint := suggestion(snapshot, palette):
+        # Its key works only on the main screen.
+        if self._budget == "full" and (hint := suggestion(snapshot, palette)):
             yield from [hint] if is_short else wrapped(self, hint, width)[:_MOST_LINES_A_BANNER]
         if notes := list(remarks(snapshot, palette)):
             more = f"{len(notes) - 1} more: i" if len(notes) > 1 else "all: i" * (notes[0].cell_len >= width)
