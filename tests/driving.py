@@ -96,15 +96,16 @@ class Terminal:
         return ready and not any(hasattr(node, "background") and node.background.busy for node in nodes)
 
 
-def _paint_nothing(compositor, *_, **__):
-    compositor._dirty_regions.clear()
+def _paint_on_demand(compositor, full=False, _paint=Compositor.render_update, **options):
+    """Only a screenshot asks for a full frame."""
+    return _paint(compositor, full, **options) if full else compositor._dirty_regions.clear()
 
 
 @asynccontextmanager
 async def opened(*arguments, size=(160, 48), invocation=None, settled=True, paints=False, **options):
     """Frames that nobody reads would take half of a test's time, so without `paints` only reading draws them."""
     invocation = invocation or inspect.make_context("tally", list(map(str, arguments))).params["invocation"]
-    with nullcontext() if paints else patch.object(Compositor, "render_update", _paint_nothing):
+    with nullcontext() if paints else patch.object(Compositor, "render_update", _paint_on_demand):
         async with TallyApp(Session(invocation), **options).run_test(size=size, notifications=True) as pilot:
             terminal = Terminal(pilot)
             if settled:

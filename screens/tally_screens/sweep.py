@@ -53,6 +53,11 @@ class SweepScreen(BudgetScreen):
             self._rows.set_title("Sweep · fitting…")
             self.background.start(lambda: [list(sweep(plan, columns))], lambda fits: self._draw_fits(plan, fits))
 
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "by_pool":
+            return self._by_pool or bool(self.snapshot.plan and self.snapshot.plan.pools)
+        return super().check_action(action, parameters)
+
     def on_resize(self) -> None:
         self.draw()
 

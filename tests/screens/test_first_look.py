@@ -120,6 +120,7 @@ async def test_the_timeline_has_patterns_only_without_colour(monkeypatch, has_co
         (b'{"command": ["bash", "-lc", "make test"]}', "make test"),
         (b'{"path": "/p/src", "pattern": "caf\\u00e9 \\ud83d"}', "café ?"),
         (b'{"city": "cut sho\\u00', "cut sho"),
+        (b'{"owner": "ann", "repo": "site"}', "ann site"),
         (b'{"id": 7}', '"id": 7'),
         (b"plain \xff text", "plain text"),
         (b"{}", ""),

@@ -1,5 +1,6 @@
 """Lines of aligned cells, and bars."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from rich.text import Text
 from tally_screens.model.safe import visible
 
 Cell = str | Text
+_PATH = re.compile(r"[\w.~@+:-]*(?:[/\\][\w.@+-]*)+")
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,11 @@ def fitted(text: Text, width: int) -> Text:
     return Text.assemble(text, " " * (width - cells))
 
 
+def path_within(text: str, width: int) -> str:
+    """A path loses its start rather than its end, which names the file. Any other text stays as it is."""
+    return f"…{text[1 - width :]}" if len(text) > width > 1 and _PATH.fullmatch(text) else text
+
+
 def spread(left: Text, right: Text, width: int) -> Text:
     """`right` at the end of the line, and as much of `left` as there is room for."""
     return Text.assemble(fitted(left, width - right.cell_len - 1), " ", right)
@@ -108,7 +115,7 @@ def bar(parts: Sequence[tuple[int, str, str]], width: int, scale: int | None = N
 def fine_bar(amount: int, top: int, width: int, style: str) -> Text:
     """To an eighth of a cell, so that small amounts differ too. One above `top` ends in an arrow."""
     if amount > top:
-        return Text("█" * (width - 1) + "»", style)
+        return Text.assemble(("█" * (width - 1), style), ("»", f"reverse {style}"))
     whole, eighths = divmod(max(amount > 0, round(8 * width * amount / max(1, top))), 8)
     return Text("█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip(), style)
 

@@ -7,12 +7,12 @@ from rich.text import Text
 
 from tally_engine import Plan
 from tally_engine.wording import listed
-from tally_screens.drawing.columns import Cell, Column, Table, bar, digits, percent
+from tally_screens.drawing.columns import Cell, Column, Table, bar, digits, line, percent
 from tally_screens.drawing.palette import FORM_WIDTH, Palette
 from tally_screens.drawing.segments import segment_name
 from tally_screens.model.snapshot import Snapshot
 
-_BAR = 18
+_BAR = 12
 
 
 @dataclass(frozen=True)
@@ -39,17 +39,17 @@ def largest_segments(usage: UsageBreakdown, snapshot: Snapshot, palette: Palette
     plan = usage.plan
     top = plan.rows[usage.by_size[0]].original_tokens if usage.by_size else 0
 
-    def cells(number: int) -> list[Cell]:
-        row = plan.rows[usage.by_size[number]]
-        share = _share(row.tokens, row.original_tokens, top, plan, palette)
-        return [
-            *share,
-            palette.fate(row.action, row.form),
-            Text.assemble(f"#{row.index} ", segment_name(snapshot, palette, row.segment)),
-        ]
+    figures = [*_columns(plan), Column("fate", FORM_WIDTH * (plan.used < plan.demand))]
+    columns, taken = [*figures, Column("segment")], sum(column.width + 2 for column in figures if column.width)
 
-    columns = [*_columns(plan), Column("fate", FORM_WIDTH * (plan.used < plan.demand)), Column("segment")]
-    return Table.of(columns, len(usage.by_size), cells, "There are no segments.")
+    def drawn(number: int, width: int) -> Text:
+        row = plan.rows[usage.by_size[number]]
+        name = segment_name(snapshot, palette, row.segment, width - taken - len(f"#{row.index} "))
+        share = _share(row.tokens, row.original_tokens, top, plan, palette)
+        return line(columns, [*share, palette.fate(row.action, row.form), Text.assemble(f"#{row.index} ", name)])
+
+    heading = line(columns, [column.title for column in columns])
+    return Table(len(usage.by_size), drawn, lambda _: heading, "There are no segments.")
 
 
 def largest_pools(plan: Plan, palette: Palette) -> Table:
@@ -90,10 +90,10 @@ def _columns(plan: Plan) -> list[Column]:
         Column("asked" if is_lossy else "tokens", figure, True),
         Column("share", 5, True),
         Column("in", figure * is_lossy, True),
-        Column("█ in ░ lost" if is_lossy else "size", _BAR),
+        Column("size", _BAR),
     ]
 
 
 def _share(used: int, asked: int, top: int, plan: Plan, palette: Palette) -> list[Cell]:
-    picture = bar([(used, "█", palette.good), (asked - used, "░", palette.bad)], _BAR, top)
+    picture = bar([(used, "█", palette.good), (asked - used, palette.solid("░"), palette.bad)], _BAR, top)
     return [f"{asked:,}", percent(asked, plan.demand), f"{used:,}", picture]

@@ -56,7 +56,9 @@ def rule_table(usage: RuleUsage, palette: Palette) -> Table:
         Column("in", figure, right=True),
         Column("rule"),
     ]
-    return Table.of(columns, len(usage.tokens), cells, "There are no rules yet. Press a to add one.")
+    return Table.of(
+        columns, len(usage.tokens), cells, "No rules yet. A rule pins, ranks or shortens segments. Press a to add one."
+    )
 
 
 def rules_title(usage: RuleUsage) -> str:

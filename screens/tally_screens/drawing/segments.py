@@ -1,6 +1,5 @@
 """The segment table."""
 
-import re
 from collections.abc import Mapping
 from functools import cache, partial
 
@@ -9,7 +8,7 @@ from rich.text import Text
 
 from tally_engine import Action, Priority, ReportRow, Segment
 from tally_engine.wording import plural, score_text
-from tally_screens.drawing.columns import Cell, Column, Table, digits, fine_bar, joined, line, plain
+from tally_screens.drawing.columns import Cell, Column, Table, digits, fine_bar, joined, line, path_within, plain
 from tally_screens.drawing.palette import FATE_WIDTH, FATES, FORM_WIDTH, Palette
 from tally_screens.model.folding import Folding
 from tally_screens.model.listing import Entry, Listing
@@ -26,7 +25,6 @@ _MORE_FOR_TOPICS = 8
 _TINY_NAME = 5
 _LEAST_TEXT = 14
 _ANY_WIDTH = 1000
-_PATH = re.compile(r"[\w.~@+:-]*(?:[/\\][\w.@+-]*)+")
 _INDENT = "  "
 #: The columns that give way, in this order, in a narrow table. Settings matter only once something is lost.
 _EXPENDABLE = ("group", "score", "pool", "priority", "text", "size", "change", "#")
@@ -69,12 +67,11 @@ def preview(data: bytes) -> str:
 
 
 def named(name: str, topic: str, width: int, style: str = "", topic_style: str = "") -> Text:
-    """A path loses its start rather than its end, which names the file."""
     if topic:
         return Text.assemble(
-            plain(name, style), " ", plain(_path_within(topic, width - cell_len(name) - 1), topic_style)
+            plain(name, style), " ", plain(path_within(topic, width - cell_len(name) - 1), topic_style)
         )
-    return plain(_path_within(name, width), style)
+    return plain(path_within(name, width), style)
 
 
 def segment_name(snapshot: Snapshot, palette: Palette, segment: Segment, width: int = _ANY_WIDTH) -> Text:
@@ -84,14 +81,11 @@ def segment_name(snapshot: Snapshot, palette: Palette, segment: Segment, width: 
     return named(name, topic, width, "", palette.accent)
 
 
-def _path_within(text: str, width: int) -> str:
-    return f"…{text[1 - width :]}" if len(text) > width > 1 and _PATH.fullmatch(text) else text
-
-
 def _columns(snapshot: Snapshot, listing: Listing, folds: bool, is_printed: bool, width: int) -> list[Column]:
     shape, left_out = listing.shape, bool(listing.segment_set and listing.segment_set.left_out)
     has_losses = bool(listing.dropped or listing.truncated)
     fate = FORM_WIDTH if listing.report.version > 3 else FATE_WIDTH if left_out else FATE_WIDTH - 1
+    fate = max(fate, len("✗ 99 of 999") * folds)
     name = _NAME[1] if shape.has_results or folds else min(_NAME[1], max(len("segment"), shape.role))
     cuts = (len(tokens_text(row)) for row in listing.truncated)
     last = "text" if not is_printed and listing.plan else "role" if listing.plan else "reason"
@@ -184,7 +178,9 @@ def _heading_cells(
     words = (prompt and preview(prompt.data)) or "(no text)" if exchange.number else "before the first prompt"
     actions = listing.actions[start:stop]
     counts = {action: number for action in FATES if (number := actions.count(action))}
-    losses = (Text(f"{FATES[a][0]}{n:,}", palette.of(a)) for a, n in counts.items() if a is not Action.KEPT)
+    lost = {action: number for action, number in counts.items() if action is not Action.KEPT}
+    words_of = "{} {} of {}" if len(lost) == 1 else "{}{}"
+    losses = (Text(words_of.format(FATES[a][0], n, len(actions)), palette.of(a)) for a, n in lost.items())
     return {
         "segment": Text.assemble(("▾ " if is_open else "▸ ", palette.warning), plain(words, "bold")),
         "tokens": Text(f"{exchange.tokens:,}", "bold"),

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from tally_engine.wording import plural
 from tally_screens.drawing.budget import counter_label
-from tally_screens.drawing.columns import joined, plain, spread
+from tally_screens.drawing.columns import joined, path_within, plain, spread
 from tally_screens.drawing.palette import Palette
 from tally_screens.model.listing import Comparison, Listing
 from tally_screens.model.snapshot import Snapshot
@@ -17,10 +17,11 @@ _MOST_CHANGES_NAMED = 6
 
 
 def title_line(snapshot: Snapshot, palette: Palette, width: int, state: Text | None = None) -> Text:
-    left = Text.assemble(("tally", f"bold {palette.accent}"), "  ", plain(snapshot.title, "bold"))
     counter = counter_label(snapshot.listing.report, palette) if snapshot.listing else ""
     right = joined([counter, state or ""], "   ")
-    return spread(left, state if state and right.cell_len + len("tally ") > width else right, width)
+    right = state if state and right.cell_len + len("tally ") > width else right
+    title = path_within(snapshot.title, width - len("tally    ") - right.cell_len)
+    return spread(Text.assemble(("tally", f"bold {palette.accent}"), "  ", plain(title, "bold")), right, width)
 
 
 def liveness(snapshot: Snapshot, palette: Palette, progress: tuple[int, int] | None) -> Text:

@@ -3,19 +3,24 @@
 import json
 import re
 from functools import lru_cache
+from itertools import islice
 
 #: The arguments that say most of a call, the best first.
 _TELLING = "command|cmd|pattern|query|url", r"file_?[pP]ath|\w+_path|target_file|filename|file|path", "description"
 _STRING = r'"\s*:\s*\[?\s*(?:"(?:ba|z)?sh",\s*"-l?c",\s*)?"((?:[^"\\]|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt]){1,200})'
-_ARGUMENTS = [re.compile(f'"(?:{keys}){_STRING}'.encode()) for keys in (*_TELLING, r"\w{1,40}")]
+_ARGUMENTS = [re.compile(f'"(?:{keys}){_STRING}'.encode()) for keys in _TELLING]
+_ANY_ARGUMENT = re.compile(rf'"\w{{1,40}}{_STRING}'.encode())
+_MOST_NAMED = 3
 _LONGEST = 200
 
 
 @lru_cache(maxsize=1024)
 def topic(arguments: bytes, project: str | None = None) -> str:
     """The command, pattern or file in a call's arguments, which may be cut short. Files are named from `project`."""
-    if match := next(filter(None, (argument.search(arguments) for argument in _ARGUMENTS)), None):
-        text = json.loads(f'"{match[1].decode(errors="ignore")}"', strict=False).encode(errors="replace").decode()
+    telling = next(filter(None, (argument.search(arguments) for argument in _ARGUMENTS)), None)
+    if matches := [telling] if telling else list(islice(_ANY_ARGUMENT.finditer(arguments), _MOST_NAMED)):
+        values = " ".join(match[1].decode(errors="ignore") for match in matches)
+        text = json.loads(f'"{values}"', strict=False).encode(errors="replace").decode()
     else:
         text = arguments[:_LONGEST].decode(errors="ignore").removeprefix("{").removesuffix("}")
     if project and (folder := project.rstrip("/")):

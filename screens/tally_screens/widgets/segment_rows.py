@@ -43,11 +43,13 @@ class SegmentRows(Rows):
 
     def show_snapshot(self, snapshot: Snapshot, selected: str | None, *, scrolls_along: bool = True) -> None:
         position = snapshot.listing.position_of(selected) if snapshot.listing and selected else None
+        is_new_view = snapshot.view != self._snapshot.view
         self._snapshot, self._folding = snapshot, Folding(snapshot, self._opened)
         if position is not None and selected != self._heading and (exchange := self._folding.exchange_of(position)):
             self._opened.add(exchange.number)
             self._folding = Folding(snapshot, self._opened)
         row = None if position is None else self._folding.row_of(position, heading=selected == self._heading)
+        row = 0 if row is None and is_new_view else row
         self.show(segment_table(snapshot, palette_of(self.app), self._folding), row, scrolls_along=scrolls_along)
 
     def leave_heading(self) -> None:
