@@ -91,6 +91,8 @@ async def test_a_read_only_file_is_not_saved_to(bot):
 )
 async def test_an_unexpected_error_is_reported_and_the_changes_can_still_be_saved(bot, monkeypatch, broken, keys):
     async with opened() as terminal:
+        # Once it is set, the watcher has the files read again, which would meet the error a second time.
+        await terminal.watching()
         await terminal.press(">")
         with monkeypatch.context() as patch:
             patch.setattr(broken, lambda *_: 1 / 0)

@@ -64,6 +64,8 @@ async def test_random_keys_while_files_change(folder, place, seed):
         *arguments.split(), size=chance.choice(SIZES[:3]), invocation=invocation, paints=True
     ) as terminal:
         app = terminal.app
+        # The palette offers to quit, and any other end must fail the test.
+        app.exit = lambda: None
         await terminal.press(*way)
         for _ in range(ROUNDS):
             # Keys come in bursts, which outrun the snapshots.
