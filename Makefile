@@ -9,8 +9,9 @@ run: .venv/.for-running
 demo: .venv/.with-demo
 	@$(BIN)/python samples/live-agent/demo.py
 
+# Many tests start tally afresh. Without stored bytecode, each would compile it again.
 test: .venv/.with-dev
-	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: .venv/.with-dev
 	$(BIN)/ruff check .

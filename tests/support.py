@@ -1,6 +1,7 @@
 """What several test modules share."""
 
 import json
+from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -84,32 +85,41 @@ def fates(plan):
     return {row.role: (str(row.action), row.tokens) for row in plan.rows}
 
 
+@cache
+def _one_of(*values):
+    """Making a strategy takes longer than drawing from it."""
+    return st.sampled_from(values)
+
+
+_POOLS = st.dictionaries(_one_of("a", "b", "c"), st.integers(0, 300), max_size=3)
+
+
 @st.composite
 def problems(draw, extras=True):
     """Random settings and segments under the byte counter."""
-    pools = draw(st.dictionaries(st.sampled_from(["a", "b", "c"]), st.integers(0, 300), max_size=3))
+    pools = draw(_POOLS)
     segments = []
     for index in range(draw(st.integers(1, 9))):
-        pool = draw(st.sampled_from([None, *pools]))
-        options = {"pool": pool, "score": draw(st.sampled_from([0, 0, 0.5, 1, -2]))}
+        pool = draw(_one_of(None, *pools))
+        options = {"pool": pool, "score": draw(_one_of(0, 0, 0.5, 1, -2))}
         if extras:
-            group = draw(st.sampled_from([None, None, "g", "h"]))
+            group = draw(_one_of(None, None, "g", "h"))
             options |= {
-                "overhead": draw(st.sampled_from([0, 0, 4])),
-                "truncate": draw(st.sampled_from([None, None, *tally.Strategy])),
+                "overhead": draw(_one_of(0, 0, 4)),
+                "truncate": draw(_one_of(None, None, *tally.Strategy)),
                 "group": group and f"{group}-{pool}",
             }
-        priority = draw(st.sampled_from(["pinned", "newest", "middle", "middle", "oldest", "oldest"]))
-        text = draw(st.sampled_from(["ab ", "é", "字x"])) * draw(st.integers(0, 50))
+        priority = draw(_one_of("pinned", "newest", "middle", "middle", "oldest", "oldest"))
+        text = draw(_one_of("ab ", "é", "字x")) * draw(st.integers(0, 50))
         segments.append(tally.Segment(f"s{index}", priority, text, **options))
     window = draw(st.integers(1, 700))
     config = tally.FitConfig(
         BYTES,
         window,
         reserve=draw(st.integers(0, min(window - 1, 60))),
-        truncate=draw(st.sampled_from(list(tally.Strategy))),
+        truncate=draw(_one_of(*tally.Strategy)),
         pools=pools,
-        step=draw(st.sampled_from([None, None, 16, 100])) if extras else None,
+        step=draw(_one_of(None, None, 16, 100)) if extras else None,
     )
     return config, segments
 

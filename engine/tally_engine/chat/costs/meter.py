@@ -29,6 +29,9 @@ class Meter:
         self._count_word = lru_cache(_MOST_WORDS)(counter.count)
         self._like_openai = facts.family in (Family.OPENAI, Family.OPEN)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return meter_for, (self._facts, self._counter)
+
     def framing(self, messages: Sequence[Message]) -> int:
         """What the request as a whole costs: the reply's priming and the tools' preamble."""
         facts = self._facts
