@@ -21,6 +21,7 @@ from tally_screens.widgets.rows import Rows
 from tally_screens.widgets.strips import wrapped
 
 _DETAIL_LINES = 2
+_OF_ONE_CALL = ("inspector", "timeline", "changes", "rules", "cache")
 
 
 class OverviewScreen(BudgetScreen):
@@ -71,7 +72,15 @@ class OverviewScreen(BudgetScreen):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "apply":
             return bool(self._summary and any(finding.rules for finding in self._summary.findings))
-        return super().check_action(action, parameters)
+        return (action == "open" and self._needs_a_call(str(parameters[0]))) or super().check_action(action, parameters)
+
+    def action_open(self, module: str) -> None:
+        if self._needs_a_call(module):
+            # The cache and the timeline go up to a call, so the latest shows the most.
+            target = self._target() if module in ("inspector", "changes") else None
+            self.post_message(Reveal(target[0].record if target else -1, screen=module))
+        else:
+            super().action_open(module)
 
     def draw(self) -> None:
         state, context = self.snapshot.chat_state, self.snapshot.context
@@ -119,6 +128,11 @@ class OverviewScreen(BudgetScreen):
     @on(Rows.Moved)
     def on_descendant_focus(self) -> None:
         self._detail.show(self._detail_lines)
+
+    def _needs_a_call(self, module: str) -> bool:
+        """A recording opens with no call chosen, and these screens show one."""
+        state = self.snapshot.chat_state
+        return module in _OF_ONE_CALL and bool(state and state.records and not state.conversation)
 
     def _summarized(self, snapshot: Snapshot) -> Iterator[Summary | str]:
         state, context = snapshot.chat_state, snapshot.context

@@ -92,6 +92,7 @@ def eval(
         _report_suggestion(suggestion, gate, output, as_json)
         return
     warn(problem_notes(result.problems, result.unreadable))
+    warn(_doubts(result, policies) if result.calls else ())
     failures, opener = gate.failures(result), partial(_opening, invocation, files.sources)
     if not gate.is_empty:
         failures += [
@@ -105,6 +106,13 @@ def eval(
         complain("error", failure)
     if failures:
         raise TallyError(failures[-1])
+
+
+def _doubts(result: Evaluation, policies: Mapping[str, Policy]) -> Iterator[str]:
+    if result.windowless and any(each.limit is None and not isinstance(each.window, int) for each in policies.values()):
+        yield f"the model's window is a guess in {plural(result.windowless, 'call')}; give --window or --limit"
+    roles = dict.fromkeys(role for policy in policies.values() for role in analysis.roles_in_flags(policy))
+    yield from (f"a flag names the role {role!r}, but no call has it" for role in roles if role not in result.selected)
 
 
 def _gate(

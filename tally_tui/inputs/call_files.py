@@ -94,7 +94,7 @@ def _paths(text: str) -> Iterator[tuple[Path, bool]]:
     if not text:
         raise InputError("an empty argument is no path")
     is_pattern = is_glob(text) and not os.path.lexists(text)
-    if not (matches := sorted(glob.glob(text, recursive=True)) if is_pattern else [text]):
+    if not (matches := sorted(glob.glob(text, recursive=True), key=_by_number) if is_pattern else [text]):
         raise InputError(f"{text}: no file matches")
     for path in map(Path, matches):
         if path != STDIN and os.path.isdir(path):
@@ -110,7 +110,13 @@ def _below(folder: Path) -> Iterator[Path]:
 
     for parent, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        yield from filter(os.path.isfile, (Path(parent, name) for name in sorted(names) if not name.startswith(".")))
+        names = sorted((name for name in names if not name.startswith(".")), key=_by_number)
+        yield from filter(os.path.isfile, (Path(parent, name) for name in names))
+
+
+def _by_number(name: str) -> tuple[str, str]:
+    """Files of one request each are replayed in this order, so `call-2` must come before `call-10`."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
 
 
 def _holds_calls(path: Path, disk: Disk) -> bool:

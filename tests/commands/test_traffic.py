@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from tally_engine import Policy
+from tally_engine.recordings import read_calls
 from tests.engine.analysis.runs import Run, chats, gpt_request, incidents, words
 from tests.engine.chat.log_writers import lines
 from tests.support import AS_SAVED, write
@@ -147,7 +148,7 @@ def test_a_gate_refuses_what_it_would_ignore(run):
     assert "*.jsno: no file matches" in run("eval", "a.json", "*.jsno", "--fail-on=drop").error
     assert "needs --against" in run("eval", "a.json", "--max=cost=1", "--tolerance=5%").error
     assert "not --against" in run("eval", "a.json", "--suggest", "--against=a.json").error
-    assert "the last line: it is not whole" in run("summary", "cut.jsonl").err
+    assert "the last line: it is cut short" in run("summary", "cut.jsonl").err
 
 
 def test_without_a_price_a_stored_result_bounds_the_tokens(run):
@@ -162,6 +163,23 @@ def test_a_subagents_log_beside_its_session_is_billed_apart(run):
     )
     found = run("summary", "in", "--json").json
     assert (found["calls"], found["subagents"]["calls"]) == (3, 1)
+
+
+def test_what_fit_would_warn_of_is_not_silent(run):
+    write({"a.json": json.dumps(SMALL | {"model": "unheard-of"})})
+    assert "window is a guess in 1 call" in run("eval", "a.json", "--fail-on=drop").err
+    assert "the role 'sytem', but no call" in run("eval", "a.json", "--limit=99", "--without=sytem").err
+    assert not run("eval", "a.json", "--limit=99", "--without=sys*").err
+
+
+def test_a_folder_of_requests_replays_as_one_file_of_them_does(run):
+    write({"all.jsonl": incidents(1)})
+    with Path("all.jsonl").open("rb") as file:
+        write({f"each/call-{n}.json": json.dumps(call.request) for n, call in enumerate(read_calls(file), 1)})
+    flags = "--policy=drop-oldest", "--limit=2k", "--json"
+    one, each = (run("eval", path, *flags).json["policies"]["drop-oldest"] for path in ("all.jsonl", "each"))
+    assert [call["file"] for call in each["worst"]] == [f"each/call-{call['record']}.json" for call in one["worst"]]
+    assert each | {"worst": []} == one | {"worst": []}
 
 
 def test_a_stored_result_is_a_bar_that_may_not_fall(run):

@@ -11,6 +11,7 @@ from textual.widgets import Input
 
 from tally_tui.inputs.invocation import Invocation, ProofFiles
 from tests.driving import opened
+from tests.engine.analysis.runs import incidents
 from tests.support import SAMPLES, long_request
 
 SEEDS = range(*map(int, os.environ.get("TALLY_TEST_SEEDS", "1").split(":")))
@@ -30,6 +31,9 @@ PLACES = {
     "request": ("agent-run", "request.json --window 2000", "C"),
     "reduced": ("agent-run", "request.json --limit 3000 --policy agent", "n"),
     "log": ("agent-log", "session.jsonl", "T"),
+    "overview": ("agent-log", "session.jsonl", ""),
+    "overview of calls": ("agent-run", "calls.jsonl", "a"),
+    "comparison": ("agent-run", "calls.jsonl --limit 900", "OP"),
     "folded": ("agent-run", "long.json --window 900", "f"),
     "records": ("agent-run", "many.jsonl", ""),
     "changes": ("agent-log", "session.jsonl", "D"),
@@ -55,6 +59,7 @@ async def test_random_keys_while_files_change(folder, place, seed):
     shutil.copytree(SAMPLES / sample, folder, dirs_exist_ok=True)
     Path("many.jsonl").write_text('{"messages": [{"role": "user", "content": "Hello there"}]}\n' * 3)
     Path("long.json").write_text(json.dumps(long_request()))
+    Path("calls.jsonl").write_bytes(b"".join(incidents(1).splitlines(keepends=True)[:6]))
     chance, path, invocation = random.Random(f"{place} {seed}"), Path(arguments.split()[0]), None
     data = path.read_bytes()
     if place == "diff":

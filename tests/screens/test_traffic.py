@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from tally_engine import Policy
 from tests.driving import opened
 from tests.engine.analysis.runs import Run, chats, incidents, words
@@ -61,6 +63,16 @@ async def test_one_key_adds_a_findings_rule_and_it_can_be_saved(folder):
         await terminal.press("s", "enter")
         assert [rule.when.tool for rule in Policy.load("policy.toml").rules] == ["mcp__calendar__*"]
         assert not terminal.app.snapshot.has_changes
+
+
+@pytest.mark.parametrize(("key", "words"), [("C", "Steps · simulated over turns 1 to 17"), ("R", "No rules yet")])
+async def test_a_screen_of_one_call_opens_from_a_recordings_overview(folder, key, words):
+    write({"calls.jsonl": incidents(1)})
+    async with opened("calls.jsonl") as terminal:
+        await terminal.press(key)
+        assert words in "".join(terminal.lines[3:])
+        await terminal.press("escape")
+        assert "What took the room" in terminal.text
 
 
 async def test_plain_files_have_an_overview_too(folder):

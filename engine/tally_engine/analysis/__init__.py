@@ -15,6 +15,7 @@ if TYPE_CHECKING or not defer_imports(__name__):
     from tally_engine.analysis.findings import Finding
     from tally_engine.analysis.gate import Gate, Threshold, parse_share
     from tally_engine.analysis.inputs import Source
+    from tally_engine.analysis.jobs import roles_in_flags
     from tally_engine.analysis.limits import limits_worth_trying
     from tally_engine.analysis.losses import EVENTS, Loss
     from tally_engine.analysis.misses import Cause, Miss
@@ -58,6 +59,7 @@ __all__ = [
     "last_time",
     "limits_worth_trying",
     "parse_share",
+    "roles_in_flags",
     "skim_log",
     "suggest",
     "summarize",

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import replace
 from functools import partial
-from itertools import cycle
-from typing import Literal
+from itertools import cycle, groupby, islice
+from typing import Any, Literal
 
 from tally_engine.analysis.batching import Batch, batches
 from tally_engine.analysis.calls import UNREADABLE
@@ -18,13 +18,14 @@ from tally_engine.policy.budget import check_policy
 from tally_engine.policy.policy import Policy
 from tally_engine.reading.files import located
 from tally_engine.recordings import formats
-from tally_engine.recordings.call import Damaged, Entry
+from tally_engine.recordings.call import Damaged, Entry, Skipped
 from tally_engine.recordings.reader import format_of, is_log, read_calls
 from tally_engine.recordings.recording import Recording
 from tally_engine.recordings.unzipping import BrokenGzip
 
 #: Conversations take turns between two halves, in the order in which they begin. A log counts as one.
 Half = Literal[0, 1]
+_Sized = tuple[Source | Recording, int]
 
 
 def evaluate(
@@ -64,15 +65,14 @@ def evaluate(
     turns = cycle([True] if half is None else [half == 0, half == 1])
     template = Job("", {}, dict(policies), tuple(require))
     try:
-        for source, size in zip(sources, sizes, strict=True):
-            for job, weight in _jobs(source, size, template, partial(next, turns)):
-                if executor is None:
-                    take(job.run(partial(tell, weight)), weight)
-                    continue
-                if len(running) >= ahead:
-                    take(running[0][0].result(), running.popleft()[1])
-                job = replace(job, work=job.work.loaded()) if isinstance(job.work, Source) else job
-                running.append((executor.submit(job.run), weight))
+        for job, weight in _jobs(zip(sources, sizes, strict=True), template, partial(next, turns)):
+            if executor is None:
+                take(job.run(partial(tell, weight)), weight)
+                continue
+            if len(running) >= ahead:
+                take(running[0][0].result(), running.popleft()[1])
+            job = replace(job, work=job.work.loaded()) if isinstance(job.work, Source) else job
+            running.append((executor.submit(job.run), weight))
         while running:
             take(running[0][0].result(), running.popleft()[1])
     finally:
@@ -81,10 +81,43 @@ def evaluate(
     return result
 
 
-def _jobs(
+def _jobs(sources: Iterable[_Sized], template: Job, is_wanted: Callable[[], bool]) -> Iterator[tuple[Job, int]]:
+    """Each with the bytes that it stands for. Requests that were saved one to a file are taken as one recording."""
+    files = ((source, size, _only_entry(source) if isinstance(source, Source) else None) for source, size in sources)
+    for (is_lone, format), group in groupby(files, lambda file: (bool(file[2]), file[0].format)):
+        if is_lone:
+            yield from _jobs_of_lone_requests(group, replace(template, format=format), is_wanted)
+        else:
+            for source, size, _ in group:
+                yield from _jobs_of_file(source, size, template, is_wanted)
+
+
+def _only_entry(source: Source) -> Entry | None:
+    with source.opened() as stream:
+        if is_log(format_of(stream, source.format)):
+            return None
+        entries = list(islice(_to_the_end(read_calls(stream, source.format)), 2))
+    return entries[0] if len(entries) == 1 and not isinstance(entries[0], Skipped) else None
+
+
+def _jobs_of_lone_requests(
+    files: Iterable[tuple[Any, int, Any]], template: Job, is_wanted: Callable[[], bool]
+) -> Iterator[tuple[Job, int]]:
+    read: list[tuple[Source, int]] = []
+
+    def entries() -> Iterator[Entry]:
+        for source, size, entry in files:
+            read.append((source, size))
+            yield entry
+
+    for batch, warm_up in _warmed(batches(entries(), False, is_wanted)):
+        job = replace(template, work=batch, warm_up=warm_up, files={at: read[at][0].name for at in batch})
+        yield job, sum(read[at][1] for at in batch if at != warm_up)
+
+
+def _jobs_of_file(
     source: Source | Recording, size: int, template: Job, is_wanted: Callable[[], bool]
 ) -> Iterator[tuple[Job, int]]:
-    """Each with the bytes of the file that it stands for."""
     if isinstance(source, Recording):
         yield from [(replace(template, work=source), size)] if is_wanted() else []
         return
@@ -94,14 +127,20 @@ def _jobs(
         if is_log(name):
             yield from [(job, size)] if is_wanted() else []
             return
-        last: Batch = {}
         position, entries = 0, _to_the_end(read_calls(stream, source.format))
-        for batch in batches(entries, formats.FORMATS[name].is_unordered, is_wanted):
+        for batch, warm_up in _warmed(batches(entries, formats.FORMATS[name].is_unordered, is_wanted)):
             # The stream is ahead of the batch, so each takes a share of what is not yet accounted for.
             weight = (min(stream.tell(), size) - position) // 4
             position += weight
-            yield replace(job, work=last | batch, warm_up=next(iter(last), None)), weight
-            last = dict([max(batch.items(), key=lambda item: (not item[1].problem, item[0]))])
+            yield replace(job, work=batch, warm_up=warm_up), weight
+
+
+def _warmed(each: Iterable[Batch]) -> Iterator[tuple[Batch, int | None]]:
+    """Each batch with the last readable call of the one before, and that call's index."""
+    last: Batch = {}
+    for batch in each:
+        yield last | batch, next(iter(last), None)
+        last = dict([max(batch.items(), key=lambda item: (not item[1].problem, item[0]))])
 
 
 def _to_the_end(entries: Iterator[Entry]) -> Iterator[Entry]:

@@ -20,6 +20,7 @@ from tally_engine.counting.cache import Progress
 from tally_engine.counting.counter import Counter
 from tally_engine.policy.policy import Policy
 from tally_engine.reading.files import located
+from tally_engine.reading.globs import glob_matcher
 from tally_engine.recordings.call import Damaged
 from tally_engine.recordings.reader import THE_END
 from tally_engine.recordings.recording import Recording
@@ -28,6 +29,7 @@ from tally_engine.values import Kind
 
 _COUNTED_AT_ONCE = 100
 
+_FLAGS = ("--segment", "--without")
 #: The model and the counter that a policy names.
 _Counting = tuple[str | None, str | Path | Counter | None]
 
@@ -42,6 +44,8 @@ class Job:
     format: str | None = None
     #: A call of the batch before. It only fills the cache with what conversations share, such as their instructions.
     warm_up: int | None = None
+    #: Where each call of the batch has a file of its own, its name.
+    files: Mapping[int, str] | None = None
 
     def run(self, progress: Progress | None = None) -> Evaluation:
         """Policies that count alike are played together, so that each text is counted once."""
@@ -61,13 +65,15 @@ class Job:
         players = [(Player(None), result.untrimmed)]
         players += [(Player(policy, self.required), result.policies[name]) for name, policy in policies.items()]
         cachings, (calls, total, damaged) = Cachings(), self._calls(*counting)
+        unseen = {role for policy in policies.values() for role in roles_in_flags(policy)}
         for damage in damaged:
             # A damaged line is no call, but what follows a damaged end may be.
             _note(result, Problem(Place(self.file, total + 1 if damage.place == THE_END else 0), ": ".join(damage)))
         for done, recorded in enumerate(calls):
             if progress:
                 progress(done, total)
-            place, counts = Place(self.file, recorded.number), recorded.number - 1 != self.warm_up
+            place = Place(self.files[recorded.number - 1], 1) if self.files else Place(self.file, recorded.number)
+            counts = recorded.number - 1 != self.warm_up
             try:
                 call = Replayed(recorded, cachings.of(recorded))
             except UNREADABLE as error:
@@ -81,6 +87,8 @@ class Job:
                         score.add(place, call, outcome)
             if counts:
                 _count(result, call)
+                result.selected.update(role for role in unseen if _has_role(call, role))
+                unseen -= result.selected.keys()
         for player, score in players:
             score.found = player.found
         return result
@@ -114,6 +122,16 @@ def _counted_ahead(calls: Iterator[RecordedCall]) -> Iterator[RecordedCall]:
             yield call._replace(open=partial(opened.__getitem__, call.number)) if call.number in opened else call
 
 
+def roles_in_flags(policy: Policy) -> list[str]:
+    """Unlike a rule in a file, a flag that names no segment is a mistake."""
+    return [rule.when.role for rule in policy.rules if rule.when.role and (rule.place or "").startswith(_FLAGS)]
+
+
+def _has_role(call: Replayed, role: str) -> bool:
+    matches = glob_matcher(role)
+    return any(row.role == role or matches(row.role) for row in call.conversation.segments)
+
+
 def _note(result: Evaluation, problem: Problem) -> None:
     result.unreadable += 1
     result.problems = first_problems([*result.problems, problem])
@@ -122,6 +140,7 @@ def _note(result: Evaluation, problem: Problem) -> None:
 def _count(result: Evaluation, call: Replayed) -> None:
     result.recorded.add(call.caching.recorded or (), call.call.time)
     result.estimated += not call.conversation.counter.exact
+    result.windowless += call.conversation._known_window() is None
     result.trimmed += call.call.was_trimmed
     result.untimed += call.call.time is None
     result.partly_logged += any(row.kind is Kind.UNLOGGED for row in call.conversation.segments[:2])

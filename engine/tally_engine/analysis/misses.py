@@ -99,7 +99,9 @@ def _miss(step: Step, charge: Charge, before: Step, earlier: Charge, missed: int
         return miss._replace(cause=Cause.COMPACTION)
     if has_expired:
         return miss._replace(cause=Cause.IDLE)
-    if step.caching.has_unlogged and read <= step.caching.sizing.head and (read or not step.broken):
+    # A provider that caches by itself often reads nothing for no reason that it tells.
+    is_telling = read or (step.caching.rules.needs_breakpoints and not step.broken)
+    if step.caching.has_unlogged and read <= step.caching.sizing.head and is_telling:
         return miss._replace(cause=Cause.PREFIX, segment=Kind.UNLOGGED.value, role=Kind.UNLOGGED.value)
     if step.broken:
         return miss._replace(cause=Cause.PREFIX, segment=step.broken.id, role=step.broken.role)

@@ -150,6 +150,10 @@ class Evaluation:
     untimed: int = 0
     #: The calls that have tokens which their log lacks.
     partly_logged: int = 0
+    #: The calls whose model's window is not known.
+    windowless: int = 0
+    #: Of the roles that flags name, those that some call has.
+    selected: Multiset[str] = field(default_factory=Multiset)
     #: The calls that a policy trimmed on their way, so that their recorded bill is not that of no trimming.
     trimmed: int = 0
     #: The records that could not be read, and the first few.

@@ -31,7 +31,7 @@ FORMATS = (*formats.FORMATS, *LOG_FORMATS)
 COMPARED_BYTES = 8 * 2**20
 #: The place of damage after which nothing could be read.
 THE_END = "the end"
-CUT_SHORT = Damaged("the last line", "it is not whole")
+CUT_SHORT = Damaged("the last line", "it is cut short, or lacks its line break")
 
 _LOG_BYTES_AT_ONCE = 8 * 2**20
 _ENTRIES_BETWEEN_PROGRESS = 50
