@@ -12,6 +12,7 @@ from textual.app import App
 from textual.await_complete import AwaitComplete
 from textual.command import CommandPalette
 from textual.message_pump import MessagePump
+from textual.worker import Worker
 
 _CHOOSING_KEYS = ("enter", "up", "down")
 _POLL_SECONDS = 0.01
@@ -72,6 +73,10 @@ class Palette(CommandPalette):
         """While a search runs, the list is that of an earlier one, and Enter would run the wrong command."""
         while key.key in _CHOOSING_KEYS and any(w.node is self and not w.is_finished for w in self.workers):
             await asyncio.sleep(_POLL_SECONDS)
+
+    def run_worker(self, *arguments: Any, **options: Any) -> Worker[Any]:
+        """A search that ends while the palette closes finds no list to fill, and that must not end the app."""
+        return super().run_worker(*arguments, **options | {"exit_on_error": False})
 
     def dismiss(self, result: None = None) -> AwaitComplete:
         """Textual's own closes the screen below it too, if it is told twice, as by a double click."""
