@@ -10,6 +10,7 @@ from typing import Any
 from textual import events
 from textual.app import App
 from textual.await_complete import AwaitComplete
+from textual.binding import Binding
 from textual.command import CommandPalette
 from textual.message_pump import MessagePump
 from textual.worker import Worker
@@ -69,6 +70,12 @@ async def _flush(pump: MessagePump) -> None:
 
 
 class Palette(CommandPalette):
+    # Paging fails in a list that has not been laid out, as in a tiny terminal.
+    BINDINGS = [
+        Binding("pageup", "command_list('first')", show=False),
+        Binding("pagedown", "command_list('last')", show=False),
+    ]
+
     async def ready_for(self, key: events.Key) -> None:
         """While a search runs, the list is that of an earlier one, and Enter would run the wrong command."""
         while key.key in _CHOOSING_KEYS and any(w.node is self and not w.is_finished for w in self.workers):
@@ -76,7 +83,8 @@ class Palette(CommandPalette):
 
     def run_worker(self, *arguments: Any, **options: Any) -> Worker[Any]:
         """A search that ends while the palette closes finds no list to fill, and that must not end the app."""
-        return super().run_worker(*arguments, **options | {"exit_on_error": False})
+        options["exit_on_error"] = False
+        return super().run_worker(*arguments, **options)
 
     def dismiss(self, result: None = None) -> AwaitComplete:
         """Textual's own closes the screen below it too, if it is told twice, as by a double click."""
