@@ -184,4 +184,4 @@ def _rooms(parent: _Node, is_priced: bool) -> tuple[Room, ...]:
         cost = node.cost + sum(part.cost or 0 for part in parts) if is_priced else None
         if node.size:
             rooms.append(Room(level, name, node.size, node.place, node.segment, carried, cost, parts))
-    return tuple(sorted(rooms, key=lambda room: (-(room.cost or 0), -room.carried, room.name)))
+    return tuple(sorted(rooms, key=lambda room: (-(room.cost or 0), -room.carried, -room.size, room.name)))
