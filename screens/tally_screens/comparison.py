@@ -168,8 +168,8 @@ class ComparisonScreen(BudgetScreen):
         """Put the selected policy and limit on screen, as a change that can be undone."""
         if (entrant := self._entrant) is None:
             return False
-        policy, self._name = entrant.at(self._limit), ON_SCREEN
-        self.amend(lambda _: policy if entrant.is_on_screen else spelled_out(policy))
+        policy, self._name = spelled_out(entrant.at(self._limit), self.snapshot.base), ON_SCREEN
+        self.amend(lambda _: policy)
         return True
 
     @property

@@ -298,7 +298,9 @@ def call_table(summary: Summary, palette: Palette) -> Table:
 
     titles = zip(("record", "uncached", "write", "read", "output"), [len(calls), *largest], strict=True)
     columns = [Column(title, max(digits(most), len(title)), True) for title, most in titles]
-    return Table.of([*columns, Column("cost", _MONEY, True), Column("", 4), Column("")], len(calls), cells)
+    is_plain = not has_models and all(not (call.was_refused or call.subagent) for call in calls)
+    remarks = Column("", 0 if is_plain and len({call.place.file for call in calls}) < 2 else None)
+    return Table.of([*columns, Column("cost", _MONEY, True), Column("", 4), remarks], len(calls), cells)
 
 
 def _line_of(bill: Bill) -> BillLine:

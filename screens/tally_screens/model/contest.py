@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tally_engine import PRESETS, Policy, analysis
 from tally_engine.analysis import Evaluation, Fate, Score
@@ -46,11 +46,12 @@ def entrants(snapshot: Snapshot) -> list[Entrant]:
     return [first._replace(name=first.preset or ON_SCREEN, is_on_screen=True), *by_policy.values()]
 
 
-def spelled_out(policy: Policy) -> Policy:
-    """The same policy with its defaults said, since a layer cannot unsay what lies below it."""
+def spelled_out(policy: Policy, below: Policy | None = None) -> Policy:
+    """The same policy with its defaults said: all, or those that `below` would otherwise decide."""
     reduces = any(rule.reduce or rule.cap is not None for rule in policy.rules)
-    notice = reduces if policy.notice is None else policy.notice
-    return replace(policy, step=policy.step or 1, notice=notice, notice_room=policy.notice_room or 0)
+    defaults: dict[str, Any] = {"step": 1, "notice": reduces, "notice_room": 0}
+    unsaid = (defaults.keys() if below is None else defaults.keys() & below.given()) - policy.given().keys()
+    return replace(policy, **{name: defaults[name] for name in unsaid})
 
 
 @dataclass(frozen=True, eq=False)
