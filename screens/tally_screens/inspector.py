@@ -114,7 +114,8 @@ class InspectorScreen(BudgetScreen):
         self._pools.set_title("Pools" if snapshot.plan else "Pools · members and single loans not recorded")
         self._pools.display = self._pools.table.size > 0
         self.set_class(listing is not None and listing.size + 2 * self._pools.table.size <= _FEW_ROWS, "-few")
-        self.set_class(listing is not None and not (listing.dropped or listing.truncated), "-whole")
+        for pane in (self._why, self._text):
+            pane.set_class(listing is not None and not (listing.dropped or listing.truncated), "-whole")
         self._draw_selected()
 
     def about(self) -> str:
