@@ -54,6 +54,8 @@ class InspectorScreen(BudgetScreen):
     BUDGET = "full"
     CSS_PATH = "inspector.tcss"
     AUTO_FOCUS = "#segments"
+    # Escape is `action_back`, which also gives the focus back to the table.
+    ESCAPE_TO_MINIMIZE = False
     BINDINGS = [
         Binding("n", "next_lost(1)", "Next lost", show=False, tooltip="Go to the next dropped or cut segment."),
         Binding("N", "next_lost(-1)", "Previous lost", show=False, tooltip="Go to the previous one."),

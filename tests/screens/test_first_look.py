@@ -44,6 +44,8 @@ async def test_with_no_loss_it_opens_on_the_largest_and_hides_what_says_nothing(
         assert "quota" not in terminal.pane("Prose")
         await terminal.press("escape", "p")
         assert "pinned" in terminal.selected
+        await terminal.press("enter", "escape", "j")
+        assert "Answer 6." in terminal.selected
 
 
 async def test_a_long_conversation_folds_by_exchange(long):
