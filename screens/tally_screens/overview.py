@@ -53,6 +53,7 @@ class OverviewScreen(BudgetScreen):
         self._room, self._findings, self._misses, self._tools, self._calls = (
             Rows(id=name, classes="pane quiet") for name in ("room", "findings", "misses", "tools", "calls")
         )
+        self._right = Vertical(self._findings, self._misses, self._calls, id="right")
         self._summary: Summary | None = None
         #: What is being summarized, or was last.
         self._source: object = None
@@ -63,7 +64,7 @@ class OverviewScreen(BudgetScreen):
         yield self._head
         with Container(id="sections"):
             yield Vertical(self._room, self._tools, id="left")
-            yield Vertical(self._findings, self._misses, self._calls, id="right")
+            yield self._right
         yield self._detail
 
     def leading_keys(self) -> tuple[str, ...]:
@@ -173,7 +174,7 @@ class OverviewScreen(BudgetScreen):
         for rows, title, table in panes:
             rows.set_title(title)
             rows.show(table)
-        self.query_one("#right").display = bool(summary.calls)
+        self._right.display = bool(summary.calls)
         self._tools.display = bool(summary.tools)
         self._misses.display = self._calls.display = summary.is_recorded
         self._detail.show(self._detail_lines)
