@@ -140,6 +140,9 @@ def _appended_turn(path: Path) -> Iterator[Row]:
         turns, times = list(logs.turns(results, compact_every)), []
         path.write_bytes(b"".join(turns[: logs.TURNS]))
         with _tally(path) as terminal:
+            # A log opens on its overview.
+            terminal.until(f"{logs.TURNS:,} calls")
+            terminal.send("I")
             terminal.until(f"of {logs.TURNS:,}, following")
             terminal.rest(1)
             for number, turn in enumerate(turns[logs.TURNS :], logs.TURNS + 1):
