@@ -140,8 +140,8 @@ def _appended_turn(path: Path) -> Iterator[Row]:
         turns, times = list(logs.turns(results, compact_every)), []
         path.write_bytes(b"".join(turns[: logs.TURNS]))
         with _tally(path) as terminal:
-            # A log opens on its overview.
-            terminal.until(f"{logs.TURNS:,} calls")
+            # A log opens on its overview, whose summary should be over before the clock starts.
+            terminal.until("The bill")
             terminal.send("I")
             terminal.until(f"of {logs.TURNS:,}, following")
             terminal.rest(1)
