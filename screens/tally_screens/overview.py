@@ -92,6 +92,12 @@ class OverviewScreen(BudgetScreen):
             self.background.start(lambda: self._summarized(snapshot), self._take)
         self._draw_summary()
 
+    def on_screen_suspend(self) -> None:
+        """A summary that nobody sees would slow the screen that covers it."""
+        if self.background.busy and not self.is_current:
+            self.background.cancel()
+            self._source = None
+
     def action_unfold(self) -> None:
         if self.focused is self._room and self._room_rows:
             self._unfolded.add(self._room_rows[self._room.cursor].way)
