@@ -73,6 +73,11 @@ class SnapshotScreen(Surviving, Screen[None]):
     def tab(self) -> Tab:
         return tab_of(type(self).__module__.rpartition(".")[2])
 
+    @property
+    def is_shown(self) -> bool:
+        """Whether only dialogs lie over it. Textual's `is_current` also holds right below another full screen."""
+        return next((screen for screen in reversed(self.app.screen_stack) if not screen.is_modal), None) is self
+
     def panes(self) -> ComposeResult:
         raise NotImplementedError
 
@@ -104,17 +109,20 @@ class SnapshotScreen(Surviving, Screen[None]):
         self.show_progress(None)
 
     def on_screen_resume(self) -> None:
-        # A pane that is filled during its first layout would keep the height that it had when empty.
-        self.call_after_refresh(self._begin)
+        if self.is_laid_out:
+            self.show(self.snapshot)
+        else:
+            # A pane that is filled during its first layout would keep the height that it had when empty.
+            self.call_after_refresh(self._begin)
 
     def _begin(self) -> None:
-        self.is_laid_out = True
+        self.is_laid_out |= self.is_shown
         self.show(self.snapshot)
 
     def show(self, snapshot: Snapshot) -> None:
         """A screen that is covered draws when it comes back."""
         self.snapshot = snapshot
-        if self.is_laid_out and self.is_current:
+        if self.is_laid_out and self.is_shown:
             self.show_progress(None)
             self.draw()
             offered = tabs_for(snapshot), snapshot.base is None, snapshot.suggestion is None, self.leading_keys()

@@ -87,14 +87,14 @@ class OverviewScreen(BudgetScreen):
         state, context = self.snapshot.chat_state, self.snapshot.context
         source = state.recording if state else context
         # A log may grow faster than it is summarized, so one summary is finished before the next begins.
-        if source is not None and source is not self._source and self.is_current and not self.background.busy:
+        if source is not None and source is not self._source and self.is_shown and not self.background.busy:
             self._source, snapshot = source, self.snapshot
             self.background.start(lambda: self._summarized(snapshot), self._take)
         self._draw_summary()
 
     def on_screen_suspend(self) -> None:
         """A summary that nobody sees would slow the screen that covers it."""
-        if self.background.busy and not self.is_current:
+        if self.background.busy and not self.is_shown:
             self.background.cancel()
             self._source = None
 

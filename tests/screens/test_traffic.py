@@ -1,10 +1,11 @@
 """The overview, and the comparison of policies."""
 
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
-from tally_engine import Policy
+from tally_engine import Policy, analysis
 from tests.driving import opened
 from tests.engine.analysis.runs import Run, chats, incidents, words
 from tests.support import write
@@ -32,6 +33,21 @@ async def test_a_log_opens_on_its_bill_and_follows_it(folder):
         await terminal.watching()
         write({"log.jsonl": bytes(run.call(100, 33_300))})
         await terminal.shows("6 calls")
+
+
+async def test_a_covered_overview_adds_nothing_up_until_it_is_back(folder):
+    run = long_run()
+    write({"log.jsonl": bytes(run)})
+    with patch.object(analysis, "summarize", wraps=analysis.summarize) as summarize:
+        async with opened("log.jsonl") as terminal:
+            await terminal.watching()
+            await terminal.press("I")
+            summarize.reset_mock()
+            write({"log.jsonl": bytes(run.call(100, 33_300))})
+            await terminal.shows("of 6, following")
+            summarize.assert_not_called()
+            await terminal.press("O")
+            assert "6 calls" in terminal.text
 
 
 async def test_a_budget_or_a_turn_opens_the_segments(folder):
