@@ -18,7 +18,7 @@ from tally_engine.analysis.cache_rules import (
 )
 from tally_engine.analysis.calls import RecordedCall
 from tally_engine.chat.conversation import Conversation
-from tally_engine.chat.costs.usage import Charge, Usage
+from tally_engine.chat.costs.usage import Charge, Usage, total_usage
 from tally_engine.chat.turns.timeline import Timeline
 from tally_engine.values import Kind
 
@@ -66,7 +66,7 @@ class Caching(NamedTuple):
             return ()
         usage, hour_write = cache.send(prompt, self.time)
         own, *added = self.recorded or [Charge(None, Usage())]
-        usage = usage._replace(output=own.usage.output)
+        usage = total_usage((usage._replace(output=own.usage.output), own.resampled))
         return (own._replace(model=self.model, usage=usage, hour_write=hour_write), *added)
 
 
@@ -86,7 +86,7 @@ class Cachings:
     def of(self, call: RecordedCall) -> Caching:
         caching = self._of_request(call) if call.timeline is None else self._of_turn(call, call.timeline)
         if call.charges and (self._is_first or call.turn == 1):
-            caching = caching._replace(warm=call.charges[0].usage.cache_read)
+            caching = caching._replace(warm=call.charges[0].first.cache_read)
         self._is_first = False
         return caching
 
@@ -117,7 +117,7 @@ class Cachings:
         hidden = flat if turn.unlogged else max(flat, min(head, (turn.provider_tokens or 0) // 2))
         sizing = _sizing(hidden, min(head, hidden), turn.tokens - flat, turn.provider_tokens)
         breakpoints = rolling(lifetime) if rules.needs_breakpoints else {}
-        read = call.charges[0].usage.cache_read if call.charges else 0
+        read = call.charges[0].first.cache_read if call.charges else 0
         # Reading nothing at all shows expiry or no caching, which are simulated.
         hidden_break = read if 0 < read <= sizing.head else None
         start = setting.model, timeline.name

@@ -61,7 +61,7 @@ class CachedTurns:
         for number, call in enumerate(self._calls, self._start):
             pulse()
             outcome, caching = player.play(call), call.caching
-            usage = outcome.charges[0].usage if outcome.charges else Usage()
+            usage = outcome.charges[0].first if outcome.charges else Usage()
             cost = Bill().add(outcome.charges, caching.time)
             config = outcome.fit.plan.config if outcome.fit else None
             if outcome.fate is not Fate.IMPOSSIBLE:

@@ -62,9 +62,9 @@ def misses_in(steps: Sequence[Step]) -> Iterator[Miss]:
         latest[step.line] = latest[charge.model, step.likeness] = step, charge
         if before is None or not _was_cached(*before, is_reading=before[1].model in reading):
             continue
-        expected = min(before[1].usage.prompt, charge.usage.prompt)
+        expected = min(before[1].first.prompt, charge.first.prompt)
         expected = min(expected, _cached_instructions(step)) if is_first else expected
-        missed = expected - charge.usage.cache_read
+        missed = expected - charge.first.cache_read
         if missed >= max(_LEAST_TOKENS, (_LEAST_ESTIMATED_SHARE if is_first else _LEAST_SHARE) * expected):
             miss = _miss(step, charge, *before, missed)
             # A call that began earlier than the one before it in the file could not have read that one.
@@ -89,7 +89,7 @@ def _was_cached(step: Step, charge: Charge, is_reading: bool) -> bool:
 
 
 def _miss(step: Step, charge: Charge, before: Step, earlier: Charge, missed: int) -> Miss:
-    time, read = step.caching.time, charge.usage.cache_read
+    time, read = step.caching.time, charge.first.cache_read
     pause = (time - before.caching.time).total_seconds() if time and before.caching.time else None
     has_expired = pause is not None and pause > before.caching.lifetime
     miss = Miss(step.place, step.turn, missed, not read, _cost(step, charge, missed), Cause.UNKNOWN, pause)

@@ -272,9 +272,8 @@ def _paid(cost: Cost | None) -> float:
 
 def _input_of(call: RecordedCall) -> int:
     if call.timeline and call.turn:
-        # Where the provider sampled several times, the bill is their sum, and the turn has the size of one.
         turn = call.timeline.turns[call.turn - 1]
         return turn.provider_tokens or turn.tokens
     if call.charges:
-        return call.charges[0].usage.prompt
+        return call.charges[0].first.prompt
     return call.open().provider_tokens or call.open().tokens

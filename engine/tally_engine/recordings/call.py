@@ -58,6 +58,11 @@ class Call:
             Charge(self.model, self.usage),
         )
 
+    @property
+    def provider_tokens(self) -> int | None:
+        """The provider's count of the request. A bill may hold it several times."""
+        return self.charges[0].first.prompt if self.usage else None
+
 
 class Skipped(NamedTuple):
     """An entry that is no model request."""

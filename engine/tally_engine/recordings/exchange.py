@@ -100,7 +100,7 @@ def read_answer(response: Any) -> Answer | None:
     if not (events := list(_events(response))):
         return None
     _, figures = _told(events)
-    is_itemized = "cache_creation" in figures and "prompt_tokens" not in figures
+    is_itemized = figures.keys() & {"cache_creation", "iterations"} and "prompt_tokens" not in figures
     return Answer(_called(events), claude_charges(None, figures) if is_itemized else ())
 
 

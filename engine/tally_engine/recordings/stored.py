@@ -82,8 +82,8 @@ class Reading(NamedTuple):
         dialect = dialect_for(request, self.format or call.format)
         transcript = dialect.read(request, memory)
         # The bill of a call that was fitted on its way is not that of its original.
-        if call.usage and call.usage.prompt and not (call.fit and call.fit.used != call.fit.demand):
-            transcript = replace(transcript, provider_tokens=call.usage.prompt)
+        if call.provider_tokens and not (call.fit and call.fit.used != call.fit.demand):
+            transcript = replace(transcript, provider_tokens=call.provider_tokens)
         transcript = replace(transcript, caveat=call.caveat) if call.caveat else transcript
         model = self.model or call.model
         return build_conversation(Document(request), dialect, transcript, model, self.counter, memory=memory)
@@ -181,7 +181,7 @@ class Store:
             link.conversation if link else None,
             call.time,
             call.model,
-            billed=call.usage.prompt if call.usage else None,
+            billed=call.provider_tokens,
             usage=call.usage,
             status=call.status,
             fit=call.fit,

@@ -206,6 +206,27 @@ def test_the_peak_is_one_sampling_and_the_room_has_all_of_them():
     assert sum(room.cost for room in summary.room) == pytest.approx(float(summary.bill.cost.prompt))
 
 
+def test_a_replay_bills_every_sampling_of_a_call():
+    path = CASES / "advisor-iterations.jsonl"
+    assert evaluate(path, {}).untrimmed.bill.dollars == pytest.approx(summarize(path).bill.dollars, rel=Decimal("0.02"))
+
+
+def test_a_miss_in_a_calls_first_sampling_is_not_hidden_by_the_reads_of_its_next():
+    def usage(write, read):
+        return {"input_tokens": 0, "cache_creation_input_tokens": write, "cache_read_input_tokens": read}
+
+    samplings = [usage(9000, 0) | {"type": "message"}, usage(0, 9000) | {"type": "message"}]
+    first, second = (
+        claude_request(*texts, mark={"type": "ephemeral"}) for texts in ([words(8000)], [words(8000), "a", "b"])
+    )
+    summary = summary_of(
+        timed((0, first, usage(8990, 0)), (600, second, usage(9000, 9000) | {"iterations": samplings}))
+    )
+    assert summary.peak.tokens == 9000
+    assert summary.bill.usage == Usage(0, 17_990, 9000)
+    assert [(miss.tokens, miss.is_complete, miss.cause) for miss in summary.misses] == [(8990, True, Cause.IDLE)]
+
+
 def test_calls_that_a_resumed_session_copied_are_pointed_out():
     logs = {"a": Run().call(9000, 0), "b": Run().call(9000, 0).call(50, 9000)}
     summary = summarize(Source(bytes(log), label=name) for name, log in logs.items())

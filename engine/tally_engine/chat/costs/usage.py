@@ -1,9 +1,12 @@
 """What a provider says that it billed."""
 
 from collections.abc import Iterable
+from operator import sub
 from typing import Any, NamedTuple
 
-_USAGE_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
+_INPUT_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+#: The types of Claude's `iterations` that its top-level figures add up, and those that they leave out.
+OWN_ITERATIONS = ("message", "fallback_message")
 _ADDED_ITERATIONS = ("compaction", "advisor_message")
 #: What a usage object says of a call at other rates, and what the table of prices calls that.
 _TERMS = (("speed", "fast", ("speed", "fast")), ("service_tier", "batch", ("processing", "batch")))
@@ -33,6 +36,13 @@ class Charge(NamedTuple):
     searches: int = 0
     #: Such as `("speed", "fast")`, where the call was not at the standard rate.
     terms: tuple[tuple[str, str], ...] = ()
+    #: The part of the input that was billed for sampling again within the call, as after a tool of the provider's.
+    resampled: Usage = Usage()
+
+    @property
+    def first(self) -> Usage:
+        """The usage without that part. Its input is the request, once."""
+        return Usage(*map(sub, self.usage, self.resampled))
 
 
 def total_usage(usages: Iterable[Usage]) -> Usage:
@@ -60,15 +70,19 @@ def usage_of(told: dict[str, Any]) -> Usage | None:
 def claude_charges(model: str | None, usage: dict[str, Any]) -> tuple[Charge, ...]:
     """The top-level figures leave out what the provider spent on a compaction or on an advisor."""
     terms = tuple(term for key, value, term in _TERMS if usage.get(key) == value)
-    iterations = found if isinstance(found := usage.get("iterations"), list) else []
-    added = [told for told in iterations if isinstance(told, dict) and told.get("type") in _ADDED_ITERATIONS]
+    listed = found if isinstance(found := usage.get("iterations"), list) else []
+    iterations = [told for told in listed if isinstance(told, dict)]
+    added = [told for told in iterations if told.get("type") in _ADDED_ITERATIONS]
+    first = next((told for told in iterations if told.get("type") in OWN_ITERATIONS), usage)
+    resampled = Usage(*(max(0, count_in(usage, key) - count_in(first, key)) for key in _INPUT_KEYS))
     return tuple(
         Charge(
             str(told["model"]) if told.get("model") else model,
-            Usage(*(count_in(told, key) for key in _USAGE_KEYS)),
+            Usage(*(count_in(told, key) for key in (*_INPUT_KEYS, "output_tokens"))),
             count_in(told.get("cache_creation"), "ephemeral_1h_input_tokens"),
             count_in(told.get("server_tool_use"), "web_search_requests"),
             terms,
+            resampled if told is usage else Usage(),
         )
         for told in (usage, *added)
     )
