@@ -72,7 +72,7 @@ def losses(score: Score, palette: Palette) -> Iterator[Text]:
     for key, nameless in (("role", ""), ("pool", "no pool"), ("rule", "by age alone")):
         found = score.lost_by(attrgetter(key))
         if any(name for name, _ in found) or (found and key == "rule"):
-            parts = [f"{name or nameless} {tokens:,}" for name, tokens in found[:_MOST_LOSSES]]
+            parts = [f"{name or nameless} ({tokens:,})" for name, tokens in found[:_MOST_LOSSES]]
             parts += [f"{len(found) - _MOST_LOSSES:,} more"] * (len(found) > _MOST_LOSSES)
             yield Text.assemble((f"lost by {key}  ", palette.muted), joined(parts))
 
