@@ -307,7 +307,7 @@ class InspectorScreen(BudgetScreen):
         else:
             name = (f"#{entry.row.index} {entry.role}" if entry.row else entry.role) if entry else ""
             is_lost = plan and entry and entry.row and entry.row.action is not Action.KEPT
-            self._why.border_title = label(f"Why {name}" + (" · a digit applies a fix" if is_lost else ""))
+            self._why.border_title = label(f"Why {name}" + (" · digits apply fixes" if is_lost else ""))
             self._why.explain(listing, entry, origin_paragraph(snapshot, entry, self.palette) if entry else None)
         self._text.border_title = label(f"{'Tokens' if tokens_of else 'Text'} of {entry.id}" if entry else "Text")
         self._text.show(entry and entry.id, spans_of(entry) if entry else [], snapshot.view.query, tokens_of)

@@ -16,7 +16,7 @@ async def test_the_key_bar_offers_the_next_step(bot):
     async with opened(size=SMALL) as terminal:
         assert "Undo" not in terminal.lines[-1]
         await terminal.press("n")
-        assert "a digit applies a fix" in terminal.text
+        assert "digits apply fixes" in terminal.text
         await terminal.press("1")
         assert "u Undo  s Save  E Export" in terminal.lines[-1]
         await terminal.press("?")
