@@ -99,7 +99,7 @@ def stored_calls(calls: Mapping[int, StoredCall], reading: Reading) -> Iterator[
             conversation=(conversation := stored.link and stored.link.conversation),
             is_last=conversation is None or lasts[conversation] == index,
             answer=call.answer,
-            was_trimmed=bool(call.fit and call.fit.used != call.fit.demand),
+            was_trimmed=call.was_trimmed,
         )
 
 

@@ -63,6 +63,11 @@ class Call:
         """The provider's count of the request. A bill may hold it several times."""
         return self.charges[0].first.prompt if self.usage else None
 
+    @property
+    def was_trimmed(self) -> bool:
+        """Whether a fit changed it on its way, so that its bill is not that of `request`."""
+        return bool(self.fit and self.fit.used != self.fit.demand)
+
 
 class Skipped(NamedTuple):
     """An entry that is no model request."""

@@ -81,9 +81,8 @@ class Reading(NamedTuple):
         check_segment_count(count_messages(request))
         dialect = dialect_for(request, self.format or call.format)
         transcript = dialect.read(request, memory)
-        # The bill of a call that was fitted on its way is not that of its original.
-        if call.provider_tokens and not (call.fit and call.fit.used != call.fit.demand):
-            transcript = replace(transcript, provider_tokens=call.provider_tokens)
+        if not call.was_trimmed and (billed := call.provider_tokens):
+            transcript = replace(transcript, provider_tokens=billed)
         transcript = replace(transcript, caveat=call.caveat) if call.caveat else transcript
         model = self.model or call.model
         return build_conversation(Document(request), dialect, transcript, model, self.counter, memory=memory)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from operator import sub
 from typing import Any, NamedTuple
 
-_INPUT_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+INPUT_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 #: The types of Claude's `iterations` that its top-level figures add up, and those that they leave out.
 OWN_ITERATIONS = ("message", "fallback_message")
 _ADDED_ITERATIONS = ("compaction", "advisor_message")
@@ -73,19 +73,20 @@ def claude_charges(model: str | None, usage: dict[str, Any]) -> tuple[Charge, ..
     listed = found if isinstance(found := usage.get("iterations"), list) else []
     iterations = [told for told in listed if isinstance(told, dict)]
     added = [told for told in iterations if told.get("type") in _ADDED_ITERATIONS]
-    first = next((told for told in iterations if told.get("type") in OWN_ITERATIONS), usage)
-    resampled = Usage(*(max(0, count_in(usage, key) - count_in(first, key)) for key in _INPUT_KEYS))
-    return tuple(
+    own, *others = (
         Charge(
             str(told["model"]) if told.get("model") else model,
-            Usage(*(count_in(told, key) for key in (*_INPUT_KEYS, "output_tokens"))),
+            Usage(*(count_in(told, key) for key in (*INPUT_KEYS, "output_tokens"))),
             count_in(told.get("cache_creation"), "ephemeral_1h_input_tokens"),
             count_in(told.get("server_tool_use"), "web_search_requests"),
             terms,
-            resampled if told is usage else Usage(),
         )
         for told in (usage, *added)
     )
+    if first := next((told for told in iterations if told.get("type") in OWN_ITERATIONS), None):
+        later = (max(0, count_in(usage, key) - count_in(first, key)) for key in INPUT_KEYS)
+        own = own._replace(resampled=Usage(*later))
+    return own, *others
 
 
 def count_in(told: object, key: str) -> int:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tally_engine.chat.costs.usage import OWN_ITERATIONS
+from tally_engine.chat.costs.usage import INPUT_KEYS, OWN_ITERATIONS
 from tally_engine.chat.dialects import common, shapes
 from tally_engine.chat.dialects.opaque import encrypted, media, signed_thinking, structured
 from tally_engine.chat.json_values import (
@@ -18,7 +18,6 @@ from tally_engine.chat.json_values import (
 from tally_engine.chat.transcript import Dialect, Kind, Message, Part, ReadEach, Speaker, Transcript, Unread
 from tally_engine.errors import ConfigError
 
-_INPUT_FIELDS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _OWN_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "server_tool_use", "document", "compaction")
 _OPENAI_BLOCKS = ("image_url", "input_audio", "file")
 _LEAST_THINKING = 1024
@@ -115,7 +114,7 @@ def input_tokens(owner: Object, path: Path) -> int | None:
     usage, at = optional(owner, "usage", dict, path) or {}, (*path, "usage")
     iterations = objects(usage.get("iterations"), (*at, "iterations"))
     usage, at = next((each for each in iterations if each[0].get("type") in OWN_ITERATIONS), (usage, at))
-    return sum(first_number(usage, key, path=at) or 0 for key in _INPUT_FIELDS) or None
+    return sum(first_number(usage, key, path=at) or 0 for key in INPUT_KEYS) or None
 
 
 def read_message(message: Object, path: Path) -> Message:
