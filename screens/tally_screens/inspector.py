@@ -116,8 +116,9 @@ class InspectorScreen(BudgetScreen):
         self._pools.set_title("Pools" if snapshot.plan else "Pools · members and single loans not recorded")
         self._pools.display = self._pools.table.size > 0
         self.set_class(listing is not None and listing.size + 2 * self._pools.table.size <= _FEW_ROWS, "-few")
+        is_whole = listing is not None and not (listing.dropped or listing.truncated)
         for pane in (self._why, self._text):
-            pane.set_class(listing is not None and not (listing.dropped or listing.truncated), "-whole")
+            pane.set_class(is_whole, "-whole")
         self._draw_selected()
 
     def about(self) -> str:
@@ -191,9 +192,6 @@ class InspectorScreen(BudgetScreen):
             super().action_back()
         self._segments.focus()
         self.refresh_bindings()
-
-    def action_minimize(self) -> None:
-        self.action_back()
 
     def action_find(self) -> None:
         self.minimize()

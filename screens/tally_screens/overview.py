@@ -87,7 +87,7 @@ class OverviewScreen(BudgetScreen):
         state, context = self.snapshot.chat_state, self.snapshot.context
         source = state.recording if state else context
         # A log may grow faster than it is summarized, so one summary is finished before the next begins.
-        if source is not None and source is not self._source and self.is_shown and not self.background.busy:
+        if source is not None and source is not self._source and not self.background.busy:
             self._source, snapshot = source, self.snapshot
             self.background.start(lambda: self._summarized(snapshot), self._take)
         self._draw_summary()

@@ -83,11 +83,10 @@ def described(snapshot: "Snapshot") -> Iterator[str]:
     if what_if.counter:
         yield f"counter {was.counter.name} → {what_if.counter}"
     for name, value in what_if.given().items():
-        if name not in ("window", "limit", "reserve", "truncate", "counter", "replaces"):
-            words = (
-                ("off", "on")[value] if isinstance(value, bool) else f"{value:,}" if isinstance(value, int) else value
-            )
-            yield f"{name} {words}"
+        if isinstance(value, bool):
+            yield f"{name} {'on' if value else 'off'}"
+        elif name not in ("window", "limit", "reserve", "truncate", "counter", "replaces"):
+            yield f"{name} {value:,}" if isinstance(value, int) else f"{name} {value}"
     policy = what_if.over(base)
     yield from _pool_changes(base, policy)
     before, after = set(base.rules), set(policy.rules)
